@@ -1,0 +1,1 @@
+"""Optimization on arrays. Nothing here is public: call it through `synth`."""

@@ -1,0 +1,43 @@
+"""The `synth` command. Each subcommand is `command` in the module of its name.
+
+Those modules import the library inside their functions, so that `--help` loads nothing but click.
+"""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+_COMMANDS = (
+    *("topology", "schedule", "bound", "verify", "frontier", "failures", "goodput", "place"),
+    *("fit", "export", "run", "simulate", "compare", "report"),
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"synth.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except Exception as error:
+            from synth.cli.output import refuse
+
+            refuse(ctx, error)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(package_name="collective-synth")
+def main() -> None:
+    """Verified collective schedules for any network, with a proof of how near the lower bound they are.
+
+    Exit status: 0 done, 1 the answer is no, 2 bad input, 3 out of time with no answer.
+    """

@@ -1,0 +1,79 @@
+"""Options that several commands share. Those that describe a network are in `network_options`."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+
+
+def stacked(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Several decorators as one, listed in help in the order given."""
+    return lambda command: functools.reduce(lambda inner, wrap: wrap(inner), reversed(decorators), command)
+
+
+def _remember_json(ctx: click.Context, _: click.Parameter, value: bool) -> bool:
+    ctx.meta["json"] = value
+    return value
+
+
+def check_folder(_: click.Context, __: click.Parameter, path: str | None) -> str | None:
+    """Refuse an output file in a folder that does not exist, before the work and not after it."""
+    if path is not None and not os.path.isdir(os.path.dirname(path) or "."):
+        raise click.BadParameter(f"the folder of {path!r} does not exist")
+    return path
+
+
+def file_option(*names: str, help: str, required: bool = False) -> Callable[[Command], Command]:
+    """An option that names a file to write."""
+    kind = click.Path(dir_okay=False, readable=False)
+    return click.option(
+        *names, type=kind, callback=check_folder, metavar="FILE", required=required, help=help
+    )
+
+
+json_option = click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    callback=_remember_json,
+    help="Print one JSON object, in bytes and seconds.",
+)
+seed_option = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Seed of the search.")
+time_limit_option = click.option("--time-limit", metavar="SECONDS", help="Return the best found by then.")
+search_options = stacked(time_limit_option, seed_option)
+cost_options = stacked(
+    click.option("--gamma", default="1ps", show_default=True, metavar="TIME", help="Time to add one byte."),
+    click.option(
+        "--overhead", default="0", show_default=True, metavar="TIME", help="Time to send one message."
+    ),
+)
+
+
+def problem_options(command: Command) -> Command:
+    """Add the options of `synth.problem.pose`. The command gets them as one dict of keywords, `posed`."""
+
+    @click.option(
+        "--size", default="100MB", show_default=True, metavar="SIZE", help="One rank's whole buffer."
+    )
+    @click.option(
+        "--sizes", metavar="FILE", help="For alltoallv: a JSON or CSV matrix of bytes, sender by row."
+    )
+    @click.option("--root", type=int, default=0, help="For broadcast and reduce: the root's position.")
+    @click.option("--groups", metavar="FILE", help="A JSON list of lists of rank ids, which run at once.")
+    @cost_options
+    @functools.wraps(command)
+    def with_problem(**options: Any) -> Any:
+        from synth.problem_files import read_groups, read_sizes
+
+        posed = {name: options.pop(name) for name in ("size", "sizes", "root", "groups", "gamma", "overhead")}
+        if posed["sizes"] is not None:
+            posed["sizes"] = read_sizes(posed["sizes"])
+        if posed["groups"] is not None:
+            posed["groups"] = read_groups(posed["groups"])
+        return command(posed=posed, **options)
+
+    return with_problem

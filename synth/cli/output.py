@@ -1,0 +1,60 @@
+"""What commands print: results on standard output, everything else on standard error."""
+
+import json
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import click
+
+_QUIET_SECONDS = 2.0
+
+
+def emit(as_json: bool, record: Mapping[str, Any], summary: Callable[[], Iterable[str]]) -> None:
+    """Print one JSON object, or the lines of the summary for people."""
+    click.echo(json.dumps(record, allow_nan=False) if as_json else "\n".join(map(printable, summary())))
+
+
+def warn(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def printable(text: str) -> str:
+    """Text with its control characters escaped: a node's name must not steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def table(rows: Iterable[Sequence[object]]) -> list[str]:
+    """Rows as lines with aligned columns."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def progress() -> Callable[[str], None]:
+    """A progress callback that stays silent on short work, and prints a line every two seconds at most."""
+    start = last = time.monotonic()
+
+    def show(text: str) -> None:
+        nonlocal last
+        if (now := time.monotonic()) - last >= _QUIET_SECONDS:
+            last = now
+            warn(f"[{now - start:.0f} s] {text}")
+
+    return show
+
+
+def refuse(ctx: click.Context, error: Exception) -> NoReturn:
+    """End with the message and exit status of an expected error. Any other is a bug, and is raised again."""
+    from synth.errors import Impossible, OutOfTime
+    from topologies.errors import InputError
+
+    if isinstance(error, InputError):
+        warn(f"Error: {error}")
+        ctx.exit(2)
+    if isinstance(error, Impossible | OutOfTime):
+        status, code = ("impossible", 1) if isinstance(error, Impossible) else ("out of time", 3)
+        record = {"status": status, "reason": str(error)}
+        emit(ctx.meta.get("json", False), record, lambda: [f"{status}: {error}"])
+        ctx.exit(code)
+    raise error

@@ -1,0 +1,6 @@
+"""Networks: the type, built-in families, machine presets, file readers and failures."""
+
+from topologies.errors import InputError
+from topologies.network import Network
+
+__all__ = ["InputError", "Network"]

@@ -1,0 +1,81 @@
+"""Reading and writing whole files. A name ending in .gz is compressed."""
+
+import gzip
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, cast
+
+import msgspec
+
+from topologies.errors import InputError
+
+FilePath = str | os.PathLike[str]
+
+MAX_BYTES = 256 * 2**20
+
+
+def read_bytes(path: FilePath, limit: int = MAX_BYTES) -> bytes:
+    """A file's content, unpacked. Refuses more than `limit` bytes."""
+    opener = gzip.open if os.fspath(path).lower().endswith(".gz") else open
+    pieces, total = [], 0
+    try:
+        with opener(path, "rb") as file:
+            while piece := file.read(2**24):
+                pieces.append(piece)
+                total += len(piece)
+                if total > limit:
+                    raise InputError(f"{path}: larger than the limit of {limit // 2**20} MiB")
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from None
+    return b"".join(pieces)
+
+
+def read_text(path: FilePath, limit: int = MAX_BYTES) -> str:
+    """A UTF-8 file's text."""
+    try:
+        return read_bytes(path, limit).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: byte {error.start} is not UTF-8; save the file as UTF-8 text") from None
+
+
+def parse_json(text: str | bytes, where: FilePath, shape: Any = Any) -> Any:
+    """Decode JSON into `shape`, any type that msgspec knows."""
+    try:
+        return msgspec.json.decode(text, type=shape)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{where}: {error}") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{where}: not valid JSON: {error}") from None
+    except RecursionError:
+        raise InputError(f"{where}: JSON nested past the limit") from None
+
+
+@contextmanager
+def writing(path: FilePath) -> Iterator[IO[bytes]]:
+    """A binary file that takes the place of `path` only once it is complete."""
+    target = Path(os.path.realpath(path))
+    in_place = Path(path).exists() and not Path(path).is_file()  # a device or pipe is never replaced
+    draft = Path(path) if in_place else target.with_name(f".{target.name}.{os.urandom(4).hex()}.part")
+    try:
+        with open(draft, "wb") as file:
+            if os.fspath(path).lower().endswith(".gz"):
+                with gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as packed:
+                    yield cast(IO[bytes], packed)
+            else:
+                yield file
+        if not in_place:
+            draft.replace(target)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be written: {error.strerror or error}") from None
+    finally:
+        if not in_place and os.path.exists(draft):
+            draft.unlink()
+
+
+def write_text(path: FilePath, text: str) -> None:
+    """Write a UTF-8 file, whole or not at all."""
+    with writing(path) as file:
+        file.write(text.encode())

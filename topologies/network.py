@@ -1,0 +1,141 @@
+"""The network: ranks and switches joined by directed links, held as columns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from topologies.errors import InputError, quoted, suggestion
+
+if TYPE_CHECKING:
+    from topologies.compiled import Bools, Floats, Ints
+    from topologies.files import FilePath
+
+MAX_RANKS = 16_384
+MAX_NODES = 65_536
+MAX_LINKS = 4_000_000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """A directed graph that is never changed: the methods return new networks.
+
+    Nodes are numbered in the order of `ids`, and links in order of (src, dst). `bandwidth` is bytes per
+    second per lane, and `latency` seconds. `forwards` is true for every switch.
+    """
+
+    ids: tuple[str, ...]
+    is_rank: Bools
+    forwards: Bools
+    multicast: Bools
+    reduces: Bools
+    hosts: tuple[str | None, ...]
+    src: Ints  # int32
+    dst: Ints  # int32
+    bandwidth: Floats
+    latency: Floats
+    lanes: Ints  # int64
+    name: str = ""
+    assumptions: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        ranks = len(self.ranks)
+        return (
+            f"<Network {self.name}: {ranks} ranks, {len(self.ids) - ranks} switches, {len(self.src)} links>"
+        )
+
+    @cached_property
+    def ranks(self) -> Ints:
+        """The node numbers of the ranks."""
+        return np.flatnonzero(self.is_rank).astype(np.int32)
+
+    @cached_property
+    def capacity(self) -> Floats:
+        """Bytes per second on each link, all lanes together."""
+        return self.bandwidth * self.lanes
+
+    @cached_property
+    def out_start(self) -> Ints:
+        """The links that leave node v are `out_start[v]:out_start[v + 1]`."""
+        return np.searchsorted(self.src, np.arange(len(self.ids) + 1))
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.ids)}
+
+    @cached_property
+    def _keys(self) -> Ints:
+        return np.append(self.src.astype(np.int64) * len(self.ids) + self.dst, np.iinfo(np.int64).max)
+
+    def node(self, name: str) -> int:
+        """The number of the node with this id."""
+        if not isinstance(name, str) or name not in self._numbers:
+            raise InputError(f"unknown node {quoted(name)}{suggestion(str(name), self.ids)}")
+        return self._numbers[name]
+
+    def find_links(self, src: Ints, dst: Ints) -> Ints:
+        """The number of the link between each pair of node numbers, or -1."""
+        wanted = np.asarray(src, np.int64) * len(self.ids) + dst
+        found = np.searchsorted(self._keys, wanted)
+        return np.where(self._keys[found] == wanted, found, -1)
+
+    def reversed(self) -> Network:
+        """Every link turned round, and `multicast` exchanged with `reduces`."""
+        turned = replace(self, src=self.dst, dst=self.src, multicast=self.reduces, reduces=self.multicast)
+        return turned._with_links(np.lexsort((self.src, self.dst)))
+
+    def without_link(self, a: str, b: str) -> Network:
+        """The network less one lane between two nodes, in both directions."""
+        lanes = self.lanes.copy()
+        lanes[self._cable(a, b)] -= 1
+        return replace(self, lanes=lanes)._with_links(np.flatnonzero(lanes))
+
+    def with_slow_link(self, a: str, b: str, fraction: float) -> Network:
+        """The network in which the link between two nodes keeps a fraction of its bandwidth, both ways."""
+        if not 1e-9 <= fraction <= 1:
+            raise InputError(f"a slow link keeps a fraction above 0 and up to 1, not {quoted(fraction)}")
+        bandwidth = self.bandwidth.copy()
+        bandwidth[self._cable(a, b)] *= fraction
+        return replace(self, bandwidth=bandwidth)
+
+    def without_node(self, name: str) -> Network:
+        """The network less one rank or switch and its links."""
+        gone = self.node(name)
+        kept = self._with_links(np.flatnonzero((self.src != gone) & (self.dst != gone)))
+        return replace(
+            kept,
+            ids=self.ids[:gone] + self.ids[gone + 1 :],
+            hosts=self.hosts[:gone] + self.hosts[gone + 1 :],
+            is_rank=np.delete(self.is_rank, gone),
+            forwards=np.delete(self.forwards, gone),
+            multicast=np.delete(self.multicast, gone),
+            reduces=np.delete(self.reduces, gone),
+            src=kept.src - (kept.src > gone),
+            dst=kept.dst - (kept.dst > gone),
+        )
+
+    def save(self, path: FilePath) -> None:
+        """Write the network as a synth-topology JSON file."""
+        from topologies.json_format import save
+
+        save(self, path)
+
+    def _cable(self, a: str, b: str) -> Ints:
+        ends = np.array([self.node(a), self.node(b)])
+        links = self.find_links(ends, ends[::-1])
+        if links.max() < 0:
+            raise InputError(f"there is no link between {quoted(a)} and {quoted(b)}")
+        return links[links >= 0]
+
+    def _with_links(self, links: Ints) -> Network:
+        return replace(
+            self,
+            src=self.src[links],
+            dst=self.dst[links],
+            bandwidth=self.bandwidth[links],
+            latency=self.latency[links],
+            lanes=self.lanes[links],
+        )
