@@ -37,7 +37,7 @@ event.register("numba:compile", _CLOCK)
 
 
 class Budget:
-    """A deadline. Searches plan their work by counts, so that they repeat; the deadline only cuts them short."""
+    """A deadline. Searches plan their work by counts, so that they repeat: this only cuts them short."""
 
     def __init__(self, seconds: float = math.inf, progress: Progress | None = None) -> None:
         self._deadline = _CLOCK.now() + seconds
