@@ -1,0 +1,84 @@
+"""The NETWORK argument, and the options that complete a network or damage it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from synth.cli.options import Command, stacked
+from synth.cli.output import warn
+
+if TYPE_CHECKING:
+    from topologies import Network
+
+_LOAD_OPTIONS = {
+    "bandwidth": ("RATE", "Of a built-in's links, or those that a file gives no speed. [default: 400Gbps]"),
+    "latency": ("TIME", "Of a built-in's links, or those that a file gives none. [default: 1us]"),
+}
+_options = stacked(
+    *(click.option(f"--{name}", metavar=kind, help=text) for name, (kind, text) in _LOAD_OPTIONS.items()),
+    click.option("--fail", metavar="A,B", multiple=True, help="Remove one lane of a link. Repeatable."),
+    click.option("--fail-node", metavar="A", multiple=True, help="Remove a rank or switch. Repeatable."),
+    click.option(
+        "--slow", metavar="A,B=0.5", multiple=True, help="Keep a fraction of a link's speed. Repeatable."
+    ),
+)
+
+
+def network_options(command: Command) -> Command:
+    """Add the options alone. The command gets `load_network`, which makes a network of a NETWORK text."""
+
+    @_options
+    @functools.wraps(command)
+    def with_loader(**options: Any) -> Any:
+        chosen = {name: options.pop(name) for name in (*_LOAD_OPTIONS, "fail", "fail_node", "slow")}
+        return command(load_network=functools.partial(_load, **chosen), **options)
+
+    return with_loader
+
+
+def network_argument(command: Command) -> Command:
+    """Add NETWORK and its options. The command gets `network`, with its failures applied."""
+
+    @click.argument("network")
+    @network_options
+    @functools.wraps(command)
+    def with_network(network: str, load_network: Callable[[str], Network], **options: Any) -> Any:
+        return command(network=load_network(network), **options)
+
+    return with_network
+
+
+def _load(
+    source: str, *, fail: tuple[str, ...], fail_node: tuple[str, ...], slow: tuple[str, ...], **options: Any
+) -> Network:
+    from topologies import InputError, load
+    from topologies.errors import located, quoted
+
+    def ends(text: str) -> tuple[str, str]:
+        if text.count(",") != 1:
+            raise InputError("expected two node ids, as in r0,r1")
+        a, b = (name if name in network.ids else name.strip() for name in text.split(","))
+        return a, b
+
+    network = load(source, **options)
+    for text in slow:
+        with located(f"--slow {quoted(text)}"):
+            link, _, fraction = text.rpartition("=")
+            try:
+                kept = float(fraction)
+            except ValueError:
+                raise InputError("expected two node ids and a fraction, as in r0,r1=0.5") from None
+            network = network.with_slow_link(*ends(link), kept)
+    for text in fail:
+        with located(f"--fail {quoted(text)}"):
+            network = network.without_link(*ends(text))
+    for name in dict.fromkeys(fail_node):
+        with located(f"--fail-node {quoted(name)}"):
+            network = network.without_node(name)
+    for text in network.assumptions:
+        warn(f"Assumed: {text}")
+    return network

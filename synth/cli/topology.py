@@ -1,0 +1,91 @@
+"""`synth topology`: describe a network, or save it as JSON."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from synth.cli.network_options import network_options
+from synth.cli.options import file_option, json_option
+from synth.cli.output import emit, table
+
+if TYPE_CHECKING:
+    from topologies import Network
+
+_KINDS_SHOWN = 12
+
+
+@click.command("topology")
+@click.argument("source", metavar="NETWORK", required=False)
+@click.option("--list", "listing", is_flag=True, help="List the built-in networks.")
+@network_options
+@file_option("-o", "--output", help="Save the network as JSON.")
+@json_option
+def command(
+    source: str | None,
+    listing: bool,
+    load_network: Callable[[str], Network],
+    output: str | None,
+    as_json: bool,
+) -> None:
+    """Describe a network, or save it as JSON.
+
+    NETWORK is a built-in such as torus:4x4x4, or a file: synth JSON, nvidia-smi topo -m, NCCL or RCCL XML,
+    Slurm topology.conf, ibnetdiscover, ASTRA-sim YAML, SimAI, GraphML or a CSV list of links.
+    """
+    if listing:
+        _list(as_json)
+        return
+    if source is None:
+        raise click.UsageError("Give a NETWORK, or --list to see the built-in ones.")
+    network = load_network(source)
+    if output is not None:
+        network.save(output)
+    counts = {
+        "ranks": len(network.ranks),
+        "switches": len(network.ids) - len(network.ranks),
+        "links": len(network.src),
+        "hosts": len(set(network.hosts) - {None}),
+    }
+    emit(as_json, counts | {"assumptions": network.assumptions}, lambda: _summary(network, counts))
+
+
+def _list(as_json: bool) -> None:
+    from topologies.families import COMMON_OPTIONS, FAMILIES
+
+    rows = [
+        {
+            "name": name,
+            "example": f"{name}:{family.example}",
+            "about": family.about,
+            "options": family.options,
+        }
+        for name, family in FAMILIES.items()
+    ]
+    cells = [(row["example"], row["about"], ", ".join(row["options"])) for row in rows]
+    notes = [
+        "\nOptions follow commas, as in fattree:8,oversubscription=2 or switch:16,multicast,reduces.",
+        f"Every network takes: {', '.join(COMMON_OPTIONS)}.",
+    ]
+    emit(as_json, {"networks": rows}, lambda: table([("example", "what", "options"), *cells]) + notes)
+
+
+def _summary(network: Network, counts: dict[str, int]) -> Iterator[str]:
+    from topologies.units import format_bandwidth, format_time
+
+    yield f"{network.name}: " + ", ".join(f"{what} {count:,}" for what, count in counts.items() if count)
+    columns = (network.is_rank[network.src] * 1 + network.is_rank[network.dst], network.lanes)
+    kinds = list(zip(*(c.tolist() for c in (*columns, network.bandwidth, network.latency)), strict=True))
+    example = {kind: link for link, kind in reversed(list(enumerate(kinds)))}
+    rows = [("links", "between", "bandwidth", "latency", "such as")]
+    for kind, count in Counter(kinds).most_common(_KINDS_SHOWN):
+        ranks, lanes, bandwidth, latency = kind
+        ends = ",".join(network.ids[column[example[kind]]] for column in (network.src, network.dst))
+        between = ("switches", "rank and switch", "ranks")[ranks]
+        rows.append((count, between, f"{lanes} x {format_bandwidth(bandwidth)}", format_time(latency), ends))  # type: ignore[arg-type]
+    yield from table(rows)
+    if len(example) > _KINDS_SHOWN:
+        yield f"and {len(example) - _KINDS_SHOWN:,} rarer kinds of link"

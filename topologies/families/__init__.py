@@ -1,0 +1,109 @@
+"""The built-in networks, by name."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from topologies.builder import Builder
+from topologies.errors import InputError, located, quoted
+from topologies.families import direct, gpus, switched
+from topologies.families.spec import Spec
+from topologies.network import Network
+
+COMMON_OPTIONS = ("bandwidth", "latency", "forwards", "multicast", "reduces")
+
+
+class Family(NamedTuple):
+    example: str  # what follows the colon
+    about: str
+    build: Callable[[Builder, Spec], None]
+    sides: tuple[int, ...] = (1,)  # how many numbers a shape may have; empty for any
+    options: tuple[str, ...] = ()
+
+
+_RAILS = ("inner", "oversubscription", "spine")
+FAMILIES = {
+    "ring": Family("8", "a ring", partial(direct.grid, wrap=True)),
+    "mesh": Family("8x8", "a grid of any shape", partial(direct.grid, wrap=False), ()),
+    "torus": Family("4x4x4", "a grid that wraps around", partial(direct.grid, wrap=True), ()),
+    "twisted": Family(
+        "4x4x8", "a twisted torus, sides k and 2k", partial(direct.grid, wrap=True, twisted=True), (2, 3)
+    ),
+    "hypercube": Family("6", "a hypercube of so many dimensions", direct.hypercube),
+    "fullmesh": Family("8", "every pair of ranks linked", direct.full_mesh),
+    "random": Family(
+        "64", "a random regular graph", direct.random_regular, (1,), ("degree", "seed", "mixed")
+    ),
+    "switch": Family("16", "ranks on one switch", switched.single_switch),
+    "leafspine": Family(
+        "4x8", "leaves x ranks on each", switched.leaf_spine, (2,), ("oversubscription", "ranks", "spines")
+    ),
+    "fattree": Family(
+        "8", "three tiers of this radix", switched.fat_tree, (1,), ("oversubscription", "ranks")
+    ),
+    "rail": Family("4x8", "hosts x GPUs in each, on rails", switched.rail, (2,), _RAILS),
+    "boxes": Family("8x8", "hosts x GPUs in each, on one switch", switched.boxes, (2,), ("inner",)),
+    "dragonfly": Family(
+        "9x4x2", "groups x routers in each x ranks on each", switched.dragonfly, (3,), ("cables", "uplink")
+    ),
+    "pods": Family(
+        "4x4x4,pods=2", "torus pods behind a Clos", switched.pods, (), ("pods", "uplink", "oversubscription")
+    ),
+    **{
+        name: Family(
+            "4", f"{box.about}; no count: one, off rails", partial(gpus.cluster, box=box), (0, 1), _RAILS
+        )
+        for name, box in gpus.BOXES.items()
+    },
+    **{
+        name: Family(
+            "8x16" if len(chip.host) == 2 else "4x4x8",
+            f"a TPU slice of up to {chip.pod:,} chips",
+            partial(direct.tpu, chip=chip),
+            (len(chip.host),),
+            () if len(chip.host) == 2 else ("twisted",),
+        )
+        for name, chip in direct.TPUS.items()
+    },
+}
+_ALIASES = {re.sub("[-_]", "", name): name for name in FAMILIES} | {
+    **{"a100": "dgx-a100", "h100": "dgx-h100", "h200": "dgx-h100", "dgxh200": "dgx-h100"},
+    **{"b200": "dgx-b200", "gb200nvl72": "nvl72"},
+}
+
+
+def family_of(text: str) -> str | None:
+    """The family that a text names, whatever its letter case and hyphens."""
+    return _ALIASES.get(re.sub("[-_]", "", re.split("[:,]", text, maxsplit=1)[0].strip().lower()))
+
+
+def parse(text: str, name: str, defaults: Mapping[str, str]) -> Spec:
+    """The shape and options of a text that names this family. `defaults` fills in options."""
+    family = FAMILIES[name]
+    head, *options = text.split(",")
+    spec = Spec.parse(head.partition(":")[2], options, family.options + COMMON_OPTIONS)
+    if len(spec.shape) not in family.sides if family.sides else not spec.shape:
+        raise InputError(f"expected a shape as in {name}:{family.example} ({family.about})")
+    spec.options = {**defaults, **spec.options}
+    return spec
+
+
+def finish(builder: Builder, spec: Spec) -> Network:
+    """The network, with the options applied that every family takes."""
+    network = builder.build()
+    for key in ("forwards", "multicast", "reduces"):
+        if key in spec.options:
+            flags = getattr(network, key).copy()
+            flags[network.is_rank == (key == "forwards")] = spec.flag(key)
+            network = replace(network, **{key: flags})
+    return replace(network, assumptions=tuple(spec.assumptions))
+
+
+def build(text: str, name: str, defaults: Mapping[str, str]) -> Network:
+    """The network of a text that names this family."""
+    with located(quoted(text)):
+        builder, spec = Builder(), parse(text, name, defaults)
+        FAMILIES[name].build(builder, spec)
+        return replace(finish(builder, spec), name=text)

@@ -1,0 +1,108 @@
+"""Networks whose ranks are linked to each other: grids, TPU slices, full meshes and random graphs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from topologies.builder import Builder, check_size
+from topologies.errors import InputError
+from topologies.families.spec import Spec
+from topologies.units import format_bandwidth
+
+if TYPE_CHECKING:
+    from topologies.compiled import Ints
+
+
+class Tpu(NamedTuple):
+    rate: float
+    pod: int  # chips
+    host: tuple[int, ...]
+
+
+TPUS = {
+    "tpu-v4": Tpu(45e9, 4096, (2, 2, 1)),
+    "tpu-v5e": Tpu(45e9, 256, (4, 2)),
+    "tpu-v5p": Tpu(90e9, 8960, (2, 2, 1)),
+    "tpu-v6e": Tpu(90e9, 256, (4, 2)),
+    "tpu7x": Tpu(100e9, 9216, (2, 2, 1)),
+}
+
+
+def neighbours(shape: Sequence[int], wraps: Sequence[bool], twisted: bool = False) -> tuple[Ints, Ints]:
+    """The two ends of each cable of a grid whose last coordinate varies fastest."""
+    check_size(ranks=math.prod(shape))
+    sides = np.array(shape)[:, None]
+    short = min(shape)
+    if twisted and (set(shape) != {short, 2 * short} or short < 2):
+        raise InputError("a twisted torus has sides of k and 2k, as in 4x4x8 or 4x8x8")
+    points = np.indices(shape).reshape(len(shape), -1)
+    src, dst = [], []
+    for axis, (side, wrap) in enumerate(zip(shape, wraps, strict=True)):
+        last = points[axis] == side - 1
+        moved = points.copy()
+        moved[axis] += 1
+        if twisted and side == short:
+            moved += short * (sides > short) * last
+        kept = ~last | (wrap and side > 1)
+        src.append(np.flatnonzero(kept))
+        dst.append(np.ravel_multi_index(tuple(moved % sides), shape)[kept])
+    return np.concatenate(src), np.concatenate(dst)
+
+
+def grid(builder: Builder, spec: Spec, *, wrap: bool, twisted: bool = False) -> None:
+    src, dst = neighbours(spec.shape, [wrap] * len(spec.shape), twisted)
+    builder.ranks(math.prod(spec.shape), forwards=True)
+    builder.links(src, dst, spec.bandwidth, spec.latency)
+
+
+def hypercube(builder: Builder, spec: Spec) -> None:
+    check_size(ranks=2 ** min(spec.shape[0], 40))
+    grid(builder, Spec((2,) * spec.shape[0], spec.options), wrap=False)
+
+
+def tpu(builder: Builder, spec: Spec, *, chip: Tpu) -> None:
+    shape, chips = spec.shape, math.prod(spec.shape)
+    flat = len(shape) == 2
+    if chips > chip.pod or (flat and max(shape) > 16):
+        raise InputError(f"past the limit of one pod, {'16x16' if flat else f'{chip.pod:,} chips'}")
+    cubes = all(side % 4 == 0 for side in shape)
+    wraps = [side == 16 if flat else cubes for side in shape]
+    if spec.flag("twisted") and not cubes:
+        raise InputError("only a slice of whole 4x4x4 cubes can be twisted")
+    tile = np.array(chip.host)
+    if flat and shape[0] < 4 <= shape[1]:
+        tile = tile[::-1]  # the 2x4 slice is one host
+    places = np.indices(shape).reshape(len(shape), -1) // tile[:, None]
+    builder.ranks(chips, forwards=True, hosts=np.ravel_multi_index(tuple(places), places.max(axis=1) + 1))
+    rate = spec.rate("bandwidth", chip.rate)
+    builder.links(*neighbours(shape, wraps, spec.flag("twisted")), rate, spec.latency)
+    rule = "axes of length 16" if flat else "slices made of whole 4x4x4 cubes"
+    spec.assumptions.append(f"{format_bandwidth(rate)} a link (--bandwidth); only {rule} wrap around")
+
+
+def full_mesh(builder: Builder, spec: Spec) -> None:
+    (n,) = spec.shape
+    check_size(links=n * (n - 1))
+    builder.ranks(n)
+    builder.links(*np.triu_indices(n, 1), spec.bandwidth, spec.latency)
+
+
+def random_regular(builder: Builder, spec: Spec) -> None:
+    """Random cycles through all ranks, which keep it connected, and a matching for an odd degree."""
+    (n,), degree = spec.shape, spec.count("degree", 4, least=2)
+    if n < 2 or n * degree % 2:
+        raise InputError(f"no graph of {n} ranks has {degree} links at each: ranks x degree must be even")
+    check_size(ranks=n, links=n * degree)
+    builder.ranks(n)
+    rng = np.random.default_rng(spec.count("seed", 0, least=0))
+    cycles = rng.permuted(np.tile(np.arange(n), (degree // 2, 1)), axis=1)
+    src, dst = cycles.ravel(), np.roll(cycles, 1, axis=1).ravel()
+    if degree % 2:
+        left, right = rng.permutation(n).reshape(2, -1)
+        src, dst = np.append(src, left), np.append(dst, right)
+    speeds = rng.choice([0.25, 1, 2], len(src), p=[0.2, 0.4, 0.4]) if spec.flag("mixed") else 1
+    builder.links(src, dst, spec.bandwidth * speeds, spec.latency)

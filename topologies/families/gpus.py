@@ -1,0 +1,91 @@
+"""GPU machines, alone or joined by rails. docs/networks.md gives the source of each figure."""
+
+from __future__ import annotations
+
+from itertools import combinations
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from topologies.builder import Builder, check_size
+from topologies.families.spec import Spec
+from topologies.families.switched import add_rails
+from topologies.units import format_bandwidth
+
+if TYPE_CHECKING:
+    from topologies.compiled import Ints
+
+_PCIE_3 = 15.75e9
+
+
+class Box(NamedTuple):
+    """GPUs that share NVLink or xGMI: each has `lanes` into a switch, or else `wiring` joins them."""
+
+    about: str
+    rate: float  # of one lane
+    nic: float
+    lanes: int = 0
+    wiring: tuple[tuple[int, int, int], ...] = ()
+    in_switch: bool = False
+    gpus: int = 8
+    host_gpus: int = 8
+    nic_gpus: int = 1
+
+
+def _wired(pairs_by_lanes: dict[int, str]) -> tuple[tuple[int, int, int], ...]:
+    return tuple((int(a), int(b), lanes) for lanes, pairs in pairs_by_lanes.items() for a, b in pairs.split())
+
+
+_DOUBLE, _SINGLE = "01 04 13 23 26 45 57 67", "02 03 12 15 37 46 47 56"
+_MI250X = _wired({4: "01 23 45 67", 2: "06 24", 1: "02 13 15 37 46 57"})
+_ALL_PAIRS = tuple((a, b, 1) for a, b in combinations(range(8), 2))
+
+BOXES = {
+    "dgx1": Box("DGX-1, 8 V100", 25e9, 12.5e9, wiring=_wired({2: _DOUBLE, 1: _SINGLE}), nic_gpus=2),
+    "dgx1-p100": Box("DGX-1, 8 P100", 20e9, 12.5e9, wiring=_wired({1: f"{_DOUBLE} {_SINGLE}"}), nic_gpus=2),
+    "dgx-a100": Box("DGX, 8 A100", 25e9, 25e9, lanes=12),
+    "dgx-h100": Box("DGX, 8 H100 or H200", 25e9, 50e9, lanes=18, in_switch=True),
+    "dgx-b200": Box("DGX, 8 B200", 50e9, 50e9, lanes=18, in_switch=True),
+    "nvl72": Box("GB200 NVL72 rack, 18 trays of 4", 50e9, 50e9, 18, in_switch=True, gpus=72, host_gpus=4),
+    "mi250x": Box("4 MI250X, 8 dies", 50e9, 25e9, wiring=_MI250X),
+    "mi300x": Box("8 MI300X", 64e9, 50e9, wiring=_ALL_PAIRS),
+}
+
+
+def add_boxes(builder: Builder, spec: Spec, box: Box, count: int, rate: float) -> Ints:
+    """Add the ranks and the links inside each box. Returns the ranks, a row for each box."""
+    check_size(ranks=count * box.gpus)
+    hosts = np.arange(count * box.gpus) // box.host_gpus
+    ranks = builder.ranks(len(hosts), hosts=hosts).reshape(count, box.gpus)
+    if box.lanes:
+        switches = builder.switches("nvswitch", count, multicast=box.in_switch, reduces=box.in_switch)
+        builder.links(ranks, switches[:, None], rate, spec.latency, box.lanes)
+        spec.assumptions.append(
+            f"parallel NVSwitches act as one switch, with {box.lanes} lanes of {format_bandwidth(rate)} a GPU"
+        )
+    else:
+        a, b, lanes = np.array(box.wiring).T
+        builder.links(ranks[:, a], ranks[:, b], rate, spec.latency, lanes)
+    return ranks
+
+
+def add_ports(builder: Builder, spec: Spec, box: Box, ranks: Ints) -> Ints:
+    """The node behind each NIC, a row for each host: a GPU, or the PCIe switch of the GPUs that share it."""
+    if box.nic_gpus == 1:
+        return ranks.reshape(-1, box.host_gpus)
+    sharing = ranks.reshape(-1, box.nic_gpus)
+    switches = builder.switches("pcie", len(sharing))
+    builder.links(sharing, switches[:, None], _PCIE_3, spec.latency)
+    spec.assumptions.append(f"{box.nic_gpus} GPUs share each NIC, through a PCIe 3 x16 switch")
+    return switches.reshape(len(ranks), -1)
+
+
+def cluster(builder: Builder, spec: Spec, *, box: Box) -> None:
+    """With a count, boxes on rails, and `bandwidth` is a NIC's. Without, one box, and it is a lane's."""
+    if not spec.shape:
+        add_boxes(builder, spec, box, 1, spec.rate("inner", spec.rate("bandwidth", box.rate)))
+        return
+    ranks = add_boxes(builder, spec, box, spec.shape[0], spec.rate("inner", box.rate))
+    nic = spec.rate("bandwidth", box.nic)
+    add_rails(builder, spec, add_ports(builder, spec, box, ranks), nic)
+    spec.assumptions.append(f"NIC k of every host joins rail k at {format_bandwidth(nic)} (--bandwidth)")
