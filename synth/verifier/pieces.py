@@ -1,0 +1,120 @@
+"""A schedule turned inside out: for each piece of the buffer, the legs that carry it, in order.
+
+A piece is a run of chunks that no range and no owner tells apart, so the work does not depend on `slices`.
+A leg is one route of one transfer.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from synth.problem import Collective
+from synth.schedule import Schedule
+from synth.verifier.routes import Traced
+from topologies.compiled import Ints, compiled, offsets, spans
+from topologies.errors import InputError
+
+MAX_BLOCKS = 2**26
+MAX_DELIVERIES = 2**33
+BATCH = 2**25
+
+STEP, SENDER, RECEIVER, OPERATION = range(4)
+COPY, ADD, JOIN = range(3)  # a tree that joins and copies is one COPY, then a JOIN for each further sender
+
+
+class Legs(NamedTuple):
+    """Transfer t has the rows `start[t]:start[t + 1]` of `table`: step, sender, receiver and operation."""
+
+    start: Ints
+    table: Ints
+
+    def transfer(self, leg: int) -> int:
+        return int(np.searchsorted(self.start, leg, side="right")) - 1
+
+
+class Batch(NamedTuple):
+    """Piece p begins with chunk `chunk[p]`, and is carried by `legs[start[p]:start[p + 1]]`."""
+
+    chunk: Ints
+    start: Ints
+    legs: Ints
+
+
+def legs_of(schedule: Schedule, traced: Traced) -> Legs:
+    """The legs of a schedule whose ways are valid."""
+    ways = schedule.ways
+    first = ways.way_start[schedule.way]
+    counts = np.diff(ways.way_start)[schedule.way]
+    start = offsets(counts)
+    route = first if start[-1] == len(first) else spans(first, counts)
+    table = np.empty((start[-1], 4), np.int32)
+    table[:, STEP] = np.repeat(np.arange(len(schedule), dtype=np.int32), np.diff(start[schedule.step_start]))
+    table[:, SENDER] = ways.nodes[ways.route_start[route]]
+    table[:, RECEIVER] = ways.nodes[ways.route_start[1:][route] - 1]
+    table[:, OPERATION] = np.repeat(schedule.reduces, counts)
+    joined = np.flatnonzero(traced.joins[schedule.way] & ~schedule.reduces)
+    table[spans(start[joined] + 1, counts[joined] - 1), OPERATION] = JOIN
+    return Legs(start, table)
+
+
+def batches(schedule: Schedule, legs: Legs) -> Iterator[Batch]:
+    """All pieces in order of their chunks, about `BATCH` deliveries at a time."""
+    cuts, ranges, piece_at = _cut(schedule)
+    changes = _changes(schedule.range_start, ranges, piece_at, legs.start, len(cuts))
+    start = offsets(np.cumsum(changes[:-1]))
+    if start[-1] > MAX_DELIVERIES:
+        raise InputError(f"the schedule makes {start[-1]:,} deliveries, past the limit of {MAX_DELIVERIES:,}")
+    low = 0
+    while low < len(cuts) - 1:
+        high = max(low + 1, int(np.searchsorted(start, start[low] + BATCH, side="right")) - 1)
+        within = start[low : high + 1] - start[low]
+        carried = np.empty(within[-1], np.int32)
+        _fill(schedule.range_start, ranges, piece_at, legs.start, low, within[:-1].copy(), carried)
+        yield Batch(cuts[low:high], within, carried)
+        low = high
+
+
+def _cut(schedule: Schedule) -> tuple[Ints, Ints, Ints]:
+    """The chunks that bound the pieces; the ranges; and a table from the ranges' ends to pieces."""
+    problem, ranges = schedule.problem, schedule.ranges
+    if problem.blocks > MAX_BLOCKS:
+        raise InputError(
+            f"{problem.collective} has {problem.blocks:,} blocks, past the limit of {MAX_BLOCKS:,}"
+        )
+    chunks = problem.blocks * schedule.slices
+    stride = chunks if problem.collective is Collective.ALLREDUCE else schedule.slices  # blocks have no owner
+    if chunks > 8 * (len(ranges) + problem.blocks):
+        cuts = np.union1d(ranges, np.arange(chunks // stride + 1) * stride)
+        return cuts, np.searchsorted(cuts, ranges), np.arange(len(cuts))
+    is_cut = np.zeros(chunks + 1, np.bool_)
+    is_cut[::stride] = True
+    if stride > 1:
+        is_cut[ranges.ravel()] = True
+    return np.flatnonzero(is_cut), ranges, np.cumsum(is_cut) - 1
+
+
+@compiled
+def _changes(range_start: Ints, ranges: Ints, piece_at: Ints, leg_start: Ints, cuts: int) -> Ints:
+    """How many more legs carry each piece than the piece before it."""
+    changes = np.zeros(cuts, np.int64)
+    for t in range(len(range_start) - 1):
+        legs = leg_start[t + 1] - leg_start[t]
+        for r in range(range_start[t], range_start[t + 1]):
+            changes[piece_at[ranges[r, 0]]] += legs
+            changes[piece_at[ranges[r, 1]]] -= legs
+    return changes
+
+
+@compiled
+def _fill(
+    range_start: Ints, ranges: Ints, piece_at: Ints, leg_start: Ints, low: int, free: Ints, carried: Ints
+) -> None:
+    """A counting sort of the legs by piece, for the pieces from `low` on that have a place in `free`."""
+    for t in range(len(range_start) - 1):
+        for leg in range(leg_start[t], leg_start[t + 1]):
+            for r in range(range_start[t], range_start[t + 1]):
+                first, beyond = piece_at[ranges[r, 0]] - low, piece_at[ranges[r, 1]] - low
+                for piece in range(max(first, 0), min(beyond, len(free))):
+                    carried[free[piece]] = leg
+                    free[piece] += 1
