@@ -1,0 +1,121 @@
+"""The orbits of a network's nodes and links."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from topologies.compiled import Ints, compiled
+from topologies.network import Network
+from topologies.symmetry.graph import Arcs, Graph, build, classes, describe, link_colours
+from topologies.symmetry.partition import equitable
+from topologies.symmetry.search import ANYWHERE, Search
+
+# While orbits are left to join, a random automorphism joins some at least half of the time.
+_IDLE_DRAWS = 24
+_PATIENCE = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class Symmetry:
+    """Checked automorphisms, one a row, and the orbit of each node and link under them, numbered from 0."""
+
+    generators: Ints  # int32
+    node_orbits: Ints
+    link_orbits: Ints
+
+    def carrying(self, nodes: tuple[int, ...], onto: tuple[int, ...]) -> Ints | None:
+        """An automorphism that takes a node, or a link's two ends, to another of its orbit; else None."""
+        generators = self.generators.tolist()
+        reached_by: dict[tuple[int, ...], tuple[tuple[int, ...], int]] = {nodes: (nodes, -1)}
+        queue = [nodes]
+        for here in queue:
+            for number, generator in enumerate(generators):
+                if (there := tuple(generator[node] for node in here)) not in reached_by:
+                    reached_by[there] = here, number
+                    queue.append(there)
+        if onto not in reached_by:
+            return None
+        image = np.arange(len(self.node_orbits), dtype=np.int32)
+        while onto != nodes:
+            onto, number = reached_by[onto]
+            image = image[self.generators[number]]
+        return image
+
+
+def refine(
+    network: Network, colours: Ints | None = None, blocks: Ints | None = None, arcs: Arcs | None = None
+) -> Ints:
+    """Each node's cell, from 0, in the coarsest equitable partition. Every orbit lies within one cell.
+
+    The nodes of a cell have as many links of each kind to, and from, any one cell. The arguments are those
+    of `symmetry`.
+    """
+    return classes(equitable(build(*describe(network, colours, blocks, arcs))).cell[: len(network.ids)])
+
+
+def symmetry(
+    network: Network, colours: Ints | None = None, blocks: Ints | None = None, arcs: Arcs | None = None
+) -> Symmetry:
+    """The automorphisms that also keep a colour for each node, map the rows of `blocks` to each other, and
+    keep further coloured `arcs`.
+
+    Random automorphisms are drawn until the orbits are the cells of `refine`, or stop growing. The same
+    input gives the same result. Where the search gives up, the orbits are finer than they could be.
+    """
+    colour, relations = describe(network, colours, blocks, arcs)
+    search = Search(build(colour, relations))
+    n, generators = len(network.ids), []
+    nodes, links = np.arange(n), np.arange(len(network.src))
+    if not search.discrete:
+        cells = search.cells[:n]
+        kinds = classes(cells[network.src] * len(colour) + cells[network.dst], link_colours(network))
+        to_join = n - len(np.unique(cells)) + len(links) - kinds.max(initial=-1) - 1
+        anywhere, unbarred = np.full(len(colour), ANYWHERE), np.full(len(colour), -1)
+        seed = idle = 0
+        while to_join and idle < _IDLE_DRAWS:
+            seed, idle = seed + 1, idle + 1
+            image = search.draw(anywhere, unbarred, seed, _PATIENCE)
+            if image is None or not keeps(search.graph, image):
+                idle += _IDLE_DRAWS // 3
+                continue
+            moved = network.find_links(image[network.src], image[network.dst])
+            if joined := join(nodes, image[:n].astype(np.int64)) + join(links, moved):
+                generators.append(image[:n])
+                to_join, idle = to_join - joined, 0
+    return Symmetry(
+        np.array(generators, np.int32).reshape(len(generators), n), classes(nodes), classes(links)
+    )
+
+
+def keeps(graph: Graph, image: Ints) -> bool:
+    """Whether a permutation is an automorphism, whatever search it came from."""
+    n = len(image)
+    tails = np.repeat(np.arange(n), np.diff(graph.start))
+    mapped = image[tails].astype(np.int64) * n + image[graph.neighbour]
+    order = np.argsort(mapped)
+    return (
+        np.array_equal(graph.colour[image], graph.colour)
+        and np.array_equal(mapped[order], tails * n + graph.neighbour)
+        and np.array_equal(graph.weight[order], graph.weight)
+    )
+
+
+@compiled
+def join(least: Ints, image: Ints) -> int:
+    """Join each item's orbit with its image's, and count the joins. `least` is each orbit's first item."""
+    joined = 0
+    for item in range(len(least)):
+        a, b = item, image[item]
+        while least[a] != a:
+            least[a] = least[least[a]]
+            a = least[a]
+        while least[b] != b:
+            least[b] = least[least[b]]
+            b = least[b]
+        least[max(a, b)] = min(a, b)
+        joined += a != b
+    for item in range(len(least)):
+        least[item] = least[least[item]]
+    return joined

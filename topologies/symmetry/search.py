@@ -1,0 +1,144 @@
+"""Find one automorphism: single out a node and its image, refine both sides alike, and go on or go back."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from topologies.compiled import Bools, Ints, compiled
+from topologies.symmetry.graph import Graph
+from topologies.symmetry.partition import CELLS, TOUCHED, WORK, Partition, equitable, mix, settle, undo
+
+# What to aim for at a node. A positive number is the length that its cycle should have.
+ANYWHERE, NEIGHBOUR, STAY = 0, -1, 1
+
+_LUCK_BITS = 36
+_UNTRIED = 1 << 62
+
+
+class Search:
+    """Random automorphisms of one graph, drawn with an aim for each node.
+
+    With `ANYWHERE` for all, each automorphism is as likely as any other. `NEIGHBOUR` is a demand, and the
+    length of a cycle only a preference. No node with `orbit[node] >= 0` is sent within its orbit by choice.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._left = equitable(graph)
+        self._right = Partition(*(column.copy() for column in self._left))
+        self.cells = self._left.cell[:-1].copy()
+        self.discrete = self._left.count[CELLS] >= len(self.cells)
+        self._refuted = np.zeros(len(self.cells), np.bool_)
+
+    def draw(self, aim: Ints, orbit: Ints, seed: int, patience: int) -> Ints | None:
+        """An automorphism, or None if there is none, or none within `patience` passes over the graph."""
+        n, cells = len(self.cells), self._left.count[CELLS]
+        if aim.any():
+            self._refuted[:] = False
+        self._right.count[WORK] = 0
+        limit = patience * (len(self.graph.neighbour) + n + 1000)
+        image = None
+        if _descend(self.graph, self._left, self._right, aim, orbit, self._refuted, seed, limit):
+            image = self._right.order[self._left.place[:n]].astype(np.int32)
+        undo(self._left, cells)
+        undo(self._right, cells)
+        return image
+
+
+@compiled
+def _descend(
+    graph: Graph,
+    left: Partition,
+    right: Partition,
+    aim: Ints,
+    orbit: Ints,
+    refuted: Bools,
+    seed: int,
+    limit: int,
+) -> bool:
+    """Make both partitions discrete. `refuted` keeps the images that failed for the first node."""
+    n = len(aim)
+    trace = np.zeros(n + 1, np.int64)
+    beside = np.zeros(n, np.int64)
+    # For each depth: the node, the cycle that it lies on so far, the last image's score, its cell, and CELLS.
+    stack = np.zeros((n + 1, 6), np.int64)
+    depth, node, origin, length = -1, -1, -1, 0
+    while True:
+        if left.count[CELLS] < n:
+            while node >= 0 and left.end[left.cell[node]] - left.cell[node] == 1:
+                node, length = -1 if node == origin else right.order[left.cell[node]], length + 1
+            if node < 0:
+                node = origin = _next_node(left, aim)
+                length = 1
+            depth += 1
+            level = stack[depth]
+            level[0], level[1], level[2], level[3] = node, origin, length, _UNTRIED
+            level[4], level[5] = left.cell[node], left.count[CELLS]
+            left.touched[0], left.count[TOUCHED] = node, 1
+            settle(graph, left, trace, np.bool_(False))  # a bare False would compile a copy
+        elif _all_beside(graph, left, right, aim):
+            return True
+        while True:
+            if depth < 0 or right.count[WORK] > limit:
+                return False
+            node, origin, length, ceiling, cell, cells = stack[depth]
+            undo(right, cells)
+            for arc in range(graph.start[node], graph.start[node + 1]):
+                beside[graph.neighbour[arc]] = node + 1
+            image = best = -1
+            for at in range(cell, right.end[cell]):
+                other = right.order[at]
+                if orbit[node] == orbit[other] >= 0 or (depth == 0 and refuted[other]):
+                    continue
+                if aim[node] == NEIGHBOUR and beside[other] != node + 1:
+                    continue
+                score = 0
+                if aim[node] > 0:
+                    # The larger its cell, the less a node has to do with those of the cycle so far.
+                    strange = left.end[left.cell[other]] - left.cell[other] - (other == origin)
+                    score = strange if length < aim[node] else n - strange
+                score = (score << _LUCK_BITS) + (mix((seed * n + depth) * n + other) >> 4)
+                if best < score < ceiling:
+                    image, best = other, score
+            if ceiling != _UNTRIED:
+                right.count[WORK] += (right.end[cell] - cell) // 8
+            if image < 0:
+                undo(left, cells)
+                depth -= 1
+                continue
+            stack[depth, 3] = best
+            right.touched[0], right.count[TOUCHED] = image, 1
+            if settle(graph, right, trace, np.bool_(True)):
+                node, length = image if aim[node] > 0 and image != origin else -1, length + 1
+                break
+            if depth == 0:
+                refuted[image] = True
+
+
+@compiled
+def _next_node(part: Partition, aim: Ints) -> int:
+    """The first node of the largest cell. Nodes that are to stay come last."""
+    n, cell, chosen, best = len(aim), 0, 0, 0
+    while cell < n:
+        size = part.end[cell] - cell
+        if size > 1:
+            score = size + n * (aim[part.order[cell]] != STAY)
+            if score > best:
+                chosen, best = cell, score
+        cell += size
+    node = n
+    for at in range(chosen, part.end[chosen]):
+        node = min(node, part.order[at])
+    return node
+
+
+@compiled
+def _all_beside(graph: Graph, left: Partition, right: Partition, aim: Ints) -> bool:
+    """Whether each node that must go to a neighbour does."""
+    for node in range(len(aim)):
+        found = aim[node] != NEIGHBOUR
+        for arc in range(graph.start[node], graph.start[node + 1]):
+            found |= graph.neighbour[arc] == right.order[left.place[node]]
+        if not found:
+            return False
+    return True
