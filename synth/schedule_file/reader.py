@@ -16,7 +16,7 @@ from msgspec import Raw
 from synth.problem import Collective, Problem, pose
 from synth.schedule import Schedule, Ways
 from topologies.compiled import Floats, offsets
-from topologies.errors import InputError, quoted
+from topologies.errors import InputError, located, quoted
 from topologies.files import FilePath, parse_json, read_bytes
 from topologies.json_format import from_dict
 from topologies.network import Network
@@ -51,7 +51,7 @@ def load_schedule(path: FilePath) -> Schedule:
 def parse_schedule(content: bytes, where: FilePath) -> Schedule:
     """The schedule in a file's content. Errors begin with `where`."""
     fields = parse_json(content.removeprefix(BOM_UTF8), where, dict[str, Raw])
-    try:
+    with located(where):
         problem = _problem(fields)
         slices = _field(fields, "slices")
         if type(slices) is not int or slices < 1:
@@ -63,8 +63,6 @@ def parse_schedule(content: bytes, where: FilePath) -> Schedule:
         return Schedule(
             problem, slices, *columns, None if prices is None else _prices(problem.network, prices)
         )
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from None
 
 
 def _field(fields: dict[str, Raw], key: str, shape: Any = Any) -> Any:
@@ -173,10 +171,8 @@ _ROUTES = msgspec.json.Decoder(list[list[str]])
 
 
 def _prices(network: Network, entries: list[_Price]) -> Floats:
-    try:
+    with located("prices"):
         ends = np.array([(network.node(entry.src), network.node(entry.dst)) for entry in entries], np.int64)
-    except InputError as error:
-        raise InputError(f"prices: {error}") from None
     prices = np.full(len(network.src), np.nan)
     for number, link in enumerate(network.find_links(*ends.reshape(-1, 2).T).tolist()):
         entry = entries[number]
