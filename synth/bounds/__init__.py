@@ -1,0 +1,39 @@
+"""Lower bounds on the cost of any schedule, with the link prices that prove them."""
+
+from solvers.budget import Budget, Progress
+from synth.bounds.closed_forms import closed_form
+from synth.bounds.proof import Bound
+from synth.bounds.search import best_bound, quick_bound
+from synth.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Groups, Sizes, pose, require_connected
+from topologies.network import Network
+from topologies.units import Quantity, parse_time
+
+__all__ = ["Bound", "best_bound", "bound", "closed_form", "quick_bound"]
+
+
+def bound(
+    network: Network,
+    collective: str,
+    *,
+    size: Quantity = DEFAULT_SIZE,
+    sizes: Sizes | None = None,
+    root: int = 0,
+    groups: Groups | None = None,
+    gamma: Quantity = DEFAULT_GAMMA,
+    overhead: Quantity = 0.0,
+    time_limit: Quantity | None = None,
+    progress: Progress | None = None,
+) -> Bound:
+    """The least that any schedule of the collective can cost, with its proof and its bottleneck.
+
+    The arguments are those of `synthesize`. When time runs out, the best bound so far is returned.
+
+    >>> bound(topologies.load("torus:4x4x4").without_link("r0", "r1"), "allgather").bottleneck
+    'the 5 links into r0 (250 GB/s)'
+    """
+    problem = pose(
+        network, collective, size=size, sizes=sizes, root=root, groups=groups, gamma=gamma, overhead=overhead
+    )
+    require_connected(problem)
+    seconds = 25.0 if time_limit is None else parse_time(time_limit, "time limit", zero=False)
+    return best_bound(problem, Budget(seconds, progress))

@@ -1,0 +1,167 @@
+"""Prices that need no solver: 1 on the links across a cut or between the parts of a partition."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.cuts import components, narrowest_cut
+from synth.certificate.payment import Fares
+from synth.certificate.routes import Arcs, Routes
+from synth.problem import Collective, Problem
+from topologies.compiled import Bools, Floats, Ints
+from topologies.network import Network
+
+_SPEEDS = 8  # the most link speeds at which the network is split into islands
+_BISECTIONS = 256
+_GROUPS = 64  # the most groups that get a max-flow of their own
+
+
+class Cut(NamedTuple):
+    """Links to price, and the bandwidth term that they are expected to prove."""
+
+    estimate: float
+    links: Bools
+
+
+def candidates(problem: Problem) -> list[Cut]:
+    """Cuts worth pricing, the most promising first."""
+    kind, network = problem.collective, problem.network
+    found = []
+    if not kind.pairwise:
+        sides = (False, True) if kind is Collective.ALLREDUCE else (kind.adds,)
+        found += [_narrowest(problem, group, side) for group in problem.groups[:_GROUPS] for side in sides]
+    if not cut_is_optimal(problem):
+        for parts in _partitions(network):
+            found += _around_parts(problem, parts)
+            if kind is Collective.ALLREDUCE:
+                found.append(_between_parts(problem, parts))
+        if kind.pairwise or len(problem.groups) > 1:
+            found += [cut for side in _bisections(network) for cut in _around_parts(problem, side)]
+        if kind.pairwise:
+            found.append(Cut(math.inf, np.ones(len(network.src), bool)))
+    return sorted((cut for cut in found if cut.estimate > 0), key=lambda cut: -cut.estimate)
+
+
+def cut_is_optimal(problem: Problem) -> bool:
+    """Whether trees can be packed up to the narrowest cut.
+
+    They can for one group if no node outside it can send more than it receives (Edmonds' theorem on disjoint
+    arborescences, as Bang-Jensen, Frank and Jackson extended it to inner nodes).
+    """
+    kind, network = problem.collective, problem.network
+    if len(problem.groups) > 1 or kind.pairwise or kind is Collective.ALLREDUCE:
+        return False
+    usable = _usable(network, problem.groups[0])
+    received, sent = (
+        np.bincount(ends[usable], network.capacity[usable], len(network.ids))[problem.group_of < 0]
+        for ends in ((network.src, network.dst) if kind.adds else (network.dst, network.src))
+    )
+    return bool((sent <= received * (1 + 1e-9)).all())
+
+
+def _usable(network: Network, group: Ints) -> Bools:
+    """The links that a group's data can take."""
+    passable = network.forwards.copy()
+    passable[group] = True
+    return passable[network.src] & passable[network.dst]
+
+
+def _narrowest(problem: Problem, group: Ints, backwards: bool) -> Cut:
+    """The best cut for one group's trees. AllReduce is no easier than a broadcast or a reduce."""
+    network, usable = problem.network, _usable(problem.network, group)
+    tail, head = (network.dst, network.src) if backwards else (network.src, network.dst)
+    supply = np.zeros(len(network.ids))
+    owners = group[:1] if problem.collective is Collective.ALLREDUCE else group[Fares(problem).owners]
+    supply[owners] = problem.size / len(owners)
+    inside = narrowest_cut(tail[usable], head[usable], network.capacity[usable], supply, group)
+    links = usable & inside[head] & ~inside[tail]
+    return Cut(supply[~inside].sum() / network.capacity[links].sum(), links)
+
+
+def _partitions(network: Network) -> Iterator[Ints]:
+    """Single nodes, what hangs below each tier of switches, and the islands that the faster links join."""
+    depth = np.where(network.is_rank, 0, len(network.ids))
+    while (deeper := (depth[network.dst] > depth[network.src] + 1)).any():
+        depth[network.dst[deeper]] = depth[network.src[deeper]] + 1
+    tier = np.maximum(depth[network.src], depth[network.dst])
+    speeds = np.unique(network.capacity)[1:]
+    kept = [tier < level for level in range(min(int(tier.max()), _SPEEDS) + 1)]
+    kept += [network.capacity >= speed for speed in speeds[:: 1 + len(speeds) // _SPEEDS]]
+    for links in kept:
+        yield components(len(network.ids), network.src[links], network.dst[links])
+
+
+def _bisections(network: Network) -> Iterator[Ints]:
+    """For a link, the nodes that are nearer to one end than to the other: on a grid, a plane cut.
+
+    Links are tried until each has been cut twice, since a failure bends the planes of the links in its line.
+    """
+    nodes, hops = np.arange(len(network.ids)), np.ones(len(network.src))
+    routes = Routes(Arcs.of(network), np.ones(len(nodes), bool), np.empty(0, np.int64))
+    order = np.random.default_rng(0).permutation(len(hops))
+    cut = np.zeros(len(hops), int)
+    for _ in range(_BISECTIONS):
+        link = order[np.argmin(cut[order])]
+        if cut[link] >= 2:
+            return
+        near, far = routes.cheapest(hops, np.array([network.src[link], network.dst[link]]), nodes)
+        side = near < far
+        cut += side[network.src] != side[network.dst]
+        yield side.astype(int)
+
+
+def _around_parts(problem: Problem, parts: Ints) -> list[Cut]:
+    """The narrowest way into one part, and out of one."""
+    network, found = problem.network, []
+    crossing = parts[network.src] != parts[network.dst]
+    for ends, demand in zip((network.dst, network.src), _demands(problem, parts), strict=True):
+        capacity = np.bincount(parts[ends], network.capacity * crossing, len(demand))
+        seconds = np.divide(demand, capacity, out=np.zeros(len(demand)), where=capacity > 0)
+        found.append(Cut(seconds.max(), crossing & (parts[ends] == seconds.argmax())))
+    return found
+
+
+def _demands(problem: Problem, parts: Ints) -> tuple[Floats, Floats]:
+    """The bytes that must enter each part, and those that must leave it."""
+    kind, n, count = problem.collective, problem.n, int(parts.max()) + 1
+    if problem.sizes is not None:
+        entering, leaving = np.zeros((2, count))
+        for labels in parts[problem.groups]:
+            apart = problem.sizes * (labels[:, None] != labels)
+            entering += np.bincount(labels, apart.sum(axis=0), count)
+            leaving += np.bincount(labels, apart.sum(axis=1), count)
+        return entering, leaving
+    group, part, inside = _presence(problem, parts)
+    if kind.pairwise:
+        into = out_of = inside * (n - inside)
+    elif kind is Collective.ALLREDUCE:
+        into = out_of = n * (inside < n)
+    elif kind.rooted:
+        into = parts[problem.groups[group, problem.root]] != part
+        out_of = ~into & (inside < n)
+    else:
+        into, out_of = n - inside, inside * (inside < n)
+    entering, leaving = (
+        np.bincount(part, blocks, count) * problem.block_bytes[0] for blocks in (into, out_of)
+    )
+    return (leaving, entering) if kind.adds else (entering, leaving)
+
+
+def _between_parts(problem: Problem, parts: Ints) -> Cut:
+    """An AllReduce whose group lies in k parts enters them 2(k - 1) times in all."""
+    network = problem.network
+    _, part, inside = _presence(problem, parts)
+    links = (parts[network.src] != parts[network.dst]) & np.isin(parts[network.dst], part[inside < problem.n])
+    entries = 2 * (len(part) - len(problem.groups))
+    return Cut(entries and entries * problem.size / network.capacity[links].sum(), links)
+
+
+def _presence(problem: Problem, parts: Ints) -> tuple[Ints, Ints, Ints]:
+    """Each group, part and number of the group's ranks in that part, where there are any."""
+    keys = np.arange(len(problem.groups))[:, None] * len(parts) + parts[problem.groups]
+    pairs, inside = np.unique(keys, return_counts=True)
+    return pairs // len(parts), pairs % len(parts), inside

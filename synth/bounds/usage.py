@@ -1,0 +1,151 @@
+"""The links that a collective uses when it pays the least: the columns of the packing LP."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from synth.certificate.payment import Fares, edge_costs
+from synth.certificate.routes import Routes, search
+from synth.certificate.trees import arborescences, spanning_tree
+from synth.orbits import problem_symmetry
+from synth.problem import Collective, Problem
+from topologies.compiled import Bools, Floats, Ints, compiled
+
+_COMMODITIES = 64  # sources or groups beyond these share their columns
+
+
+class Usage:
+    """The packing LP of a problem, folded by symmetry: the links of one `orbit` share a price.
+
+    Where switches multicast or reduce, trees pay for their legs alone; cuts stand for the dearest way.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._fares = problem, Fares(problem)
+        symmetry = problem_symmetry(problem)
+        self.orbit = np.unique(_with_reversal(problem, symmetry.link_orbits), return_inverse=True)[1]
+        self.capacity = np.bincount(self.orbit, problem.network.capacity)
+        # One source, or one group, stands for all that the symmetry maps it to.
+        kinds = symmetry.node_orbits[problem.groups]
+        kinds = kinds.ravel() if problem.collective.pairwise else kinds.min(axis=1)
+        _, self._chosen, self._copies = np.unique(kinds, return_index=True, return_counts=True)
+        searches = len(self._chosen) * (1 if problem.collective.pairwise else problem.n)
+        self.work = searches * (len(self.orbit) + 4 * len(problem.network.ids))
+
+    def loads(self, shares: Floats) -> Floats:
+        """Seconds for which each commodity (a row) fills each orbit, if the orbits earn these shares."""
+        prices = (shares / self.capacity)[self.orbit]
+        prices /= prices.max()
+        used = np.zeros((min(len(self._chosen), _COMMODITIES), len(self.capacity)))
+        rows = np.arange(len(self._chosen)) % len(used)
+        if self._problem.collective.pairwise:
+            self._add_paths(used, rows, prices)
+        else:
+            add = self._add_allreduce if self._problem.collective is Collective.ALLREDUCE else self._add_trees
+            for row, number, copies in zip(rows, self._chosen, self._copies, strict=True):
+                add(used[row : row + 1], self._problem.groups[number], copies, prices)
+        return used / self.capacity
+
+    def _add_paths(self, used: Floats, rows: Ints, prices: Floats) -> None:
+        problem, n = self._problem, self._problem.n
+        numbers, positions = np.divmod(self._chosen, n)
+        for number in np.unique(numbers):
+            group, here = problem.groups[number], numbers == number
+            amounts = problem.block_bytes.reshape(n, n)[positions[here]] * self._copies[here, None]
+            routes = self._fares.relayed(group)
+            self._route(used, rows[here], routes, prices, group[positions[here]], group, amounts)
+
+    def _add_trees(self, used: Floats, group: Ints, copies: int, prices: Floats) -> None:
+        legs = self._fares.legs(group, self._fares.backwards)
+        _, parent, tail, head = arborescences(edge_costs(legs, prices, group))
+        owned = np.zeros(len(parent))
+        owned[self._fares.owners] = copies * self._problem.block_bytes[0]
+        amounts = np.zeros((len(group), len(group)))
+        np.add.at(amounts, (tail, head), _edge_bytes(parent, head, owned))
+        self._route(used, np.zeros(len(group), int), legs, prices, group, group, amounts)
+
+    def _add_allreduce(self, used: Floats, group: Ints, copies: int, prices: Floats) -> None:
+        kinds, n = self._fares.allreduce_legs(group), len(group)
+        into = np.array([edge_costs(legs, prices, group) for legs in kinds])
+        least = into.min(axis=0)
+        u, v = spanning_tree(np.minimum(least, least.T))[1:], np.arange(1, n)
+        tail, head = np.where(least[v, u] <= least[u, v], (u, v), (v, u))
+        for kind, legs in enumerate(kinds):
+            amounts = np.zeros((n, n))
+            amounts[tail, head] = (
+                2 * copies * self._problem.size * (into[:, head, tail].argmin(axis=0) == kind)
+            )
+            self._route(used, np.zeros(n, int), legs, prices, group, group, amounts)
+
+    def _route(
+        self,
+        used: Floats,
+        rows: Ints,
+        routes: Routes,
+        prices: Floats,
+        sources: Ints,
+        targets: Ints,
+        amounts: Floats,
+    ) -> None:
+        arcs = routes.arcs
+        graph = arcs.start, arcs.head, prices[arcs.link], routes.passable, routes.free
+        _carry(*graph, arcs.tail, self.orbit[arcs.link], sources, targets, amounts, rows, used)
+
+
+def _with_reversal(problem: Problem, orbits: Ints) -> Ints:
+    """Join each link's orbit with that of its reverse, if turning every link round changes nothing."""
+    network, kind, sizes = problem.network, problem.collective, problem.sizes
+    reverse = network.find_links(network.dst, network.src)
+    if kind is Collective.ALLREDUCE:
+        alike = (network.multicast == network.reduces).all()
+    else:
+        alike = kind.pairwise and (sizes is None or (sizes == sizes.T).all())
+    if alike and reverse.min() >= 0 and (network.capacity[reverse] == network.capacity).all():
+        return np.minimum(orbits, orbits[reverse])
+    return orbits
+
+
+@compiled
+def _edge_bytes(parent: Ints, head: Ints, entered: Floats) -> Floats:
+    """The bytes on the edge into each set of a contraction, given those that each vertex owns.
+
+    A block takes that edge unless it starts in the set, or has entered it by the edge of a larger set.
+    """
+    top = len(parent) - 1
+    for s in range(top):
+        entered[parent[s]] += entered[s]
+    carried = np.zeros(top + 1)
+    for s in range(top - 1, -1, -1):
+        carried[s] = max(entered[top] - entered[s], 0.0)
+        inner = head[s]
+        while inner != s:
+            entered[inner] += carried[s]
+            inner = parent[inner]
+    return carried
+
+
+@compiled
+def _carry(
+    start: Ints,
+    head: Ints,
+    weight: Floats,
+    passable: Bools,
+    free: Ints,
+    tail: Ints,
+    orbit: Ints,
+    sources: Ints,
+    targets: Ints,
+    amounts: Floats,
+    rows: Ints,
+    used: Floats,
+) -> None:
+    """Send `amounts[i]` from source i to the targets on cheapest routes, adding the bytes to `used[rows[i]]`."""
+    for i in range(len(sources)):
+        beyond = np.zeros(len(passable))
+        for j in range(len(targets)):
+            beyond[targets[j]] = amounts[i, j]
+        _, via, order = search(start, head, weight, passable, free, np.int64(sources[i]))
+        for node in order[::-1]:
+            if via[node] >= 0:
+                used[rows[i], orbit[via[node]]] += beyond[node]
+                beyond[tail[via[node]]] += beyond[node]

@@ -1,0 +1,125 @@
+"""Cheapest routes under a weight for each link."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from topologies.compiled import Bools, Floats, Ints, compiled
+from topologies.network import Network
+
+
+@dataclass(frozen=True, eq=False)
+class Arcs:
+    """The links as a search follows them: forwards, or backwards from receiver to sender.
+
+    The arcs out of node v are `start[v]:start[v + 1]`. Arc a is link `link[a]`, from `tail[a]` to `head[a]`.
+    """
+
+    start: Ints
+    tail: Ints
+    head: Ints
+    link: Ints
+
+    @classmethod
+    def of(cls, network: Network, backwards: bool = False) -> Arcs:
+        tail, head = (network.dst, network.src) if backwards else (network.src, network.dst)
+        link = np.argsort(tail, kind="stable")
+        return cls(np.searchsorted(tail[link], np.arange(len(network.ids) + 1)), tail[link], head[link], link)
+
+
+@dataclass(frozen=True, eq=False)
+class Routes:
+    """The routes along `arcs` whose inner nodes are `passable`. A route pays only after its last `free` node."""
+
+    arcs: Arcs
+    passable: Bools
+    free: Ints
+
+    def cheapest(self, weight: Floats, sources: Ints, targets: Ints) -> Floats:
+        """The least weight from each source (a row) to each target, or infinity."""
+        arcs = self.arcs
+        graph = arcs.start, arcs.head, weight[arcs.link], self.passable, self.free
+        return _cheapest(*graph, sources.astype(np.int64), targets.astype(np.int64))
+
+
+@compiled
+def _cheapest(
+    start: Ints, head: Ints, weight: Floats, passable: Bools, free: Ints, sources: Ints, targets: Ints
+) -> Floats:
+    least = np.empty((len(sources), len(targets)))
+    for i in range(len(sources)):
+        distance = search(start, head, weight, passable, free, sources[i])[0]
+        for j in range(len(targets)):
+            least[i, j] = distance[targets[j]]
+    return least
+
+
+@compiled
+def search(
+    start: Ints, head: Ints, weight: Floats, passable: Bools, free: Ints, source: int
+) -> tuple[Floats, Ints, Ints]:
+    """Each node's distance and last arc, and the nodes reached, nearest first."""
+    seeds = np.empty(len(free) + 1, np.int64)
+    seeds[0], count = source, 1
+    found = _dijkstra(start, head, weight, passable, seeds[:count])
+    for node in free:
+        if found[0][node] < np.inf:
+            seeds[count] = node
+            count += 1
+    return found if count == 1 else _dijkstra(start, head, weight, passable, seeds[:count])
+
+
+@compiled
+def _dijkstra(
+    start: Ints, head: Ints, weight: Floats, passable: Bools, seeds: Ints
+) -> tuple[Floats, Ints, Ints]:
+    """Labels that arrive in rising order wait in a queue, the rest in a heap: equal weights need no heap."""
+    distance = np.empty(len(passable))
+    distance[:] = np.inf
+    via = np.empty(len(passable), np.int64)
+    order = np.empty(len(passable), np.int64)
+    room = len(head) + len(seeds)
+    key, item = np.empty(2 * room), np.empty(2 * room, np.int64)  # the heap, then the queue
+    size, front, back, settled = 0, room, room, 0
+    for seed in seeds:
+        distance[seed], via[seed], key[back], item[back] = 0.0, -1, 0.0, seed
+        back += 1
+    while size or front < back:
+        if front < back and (size == 0 or key[front] <= key[0]):
+            here, node = key[front], item[front]
+            front += 1
+        else:
+            here, node = key[0], item[0]
+            size -= 1
+            hole = 0
+            while 2 * hole + 1 < size:
+                child = 2 * hole + 1
+                child += child + 1 < size and key[child + 1] < key[child]
+                if key[child] >= key[size]:
+                    break
+                key[hole], item[hole], hole = key[child], item[child], child
+            key[hole], item[hole] = key[size], item[size]
+        if here > distance[node]:
+            continue
+        order[settled] = node
+        settled += 1
+        if not passable[node] and via[node] >= 0:
+            continue
+        for arc in range(start[node], start[node + 1]):
+            there, reached = here + weight[arc], head[arc]
+            if there >= distance[reached]:
+                continue
+            distance[reached], via[reached] = there, arc
+            if front == back or there >= key[back - 1]:
+                hole = back
+                back += 1
+            else:
+                hole = size
+                size += 1
+                while hole and key[(hole - 1) // 2] > there:
+                    key[hole], item[hole] = key[(hole - 1) // 2], item[(hole - 1) // 2]
+                    hole = (hole - 1) // 2
+            key[hole], item[hole] = there, reached
+    return distance, via, order[:settled]
