@@ -1,4 +1,4 @@
-"""A group of automorphisms in which only the identity fixes a rank: solve for one rank, and it gives the rest.
+"""A group in which only the identity fixes a rank: solve for one rank, and the group gives the rest.
 
 The group grows by one generator at a time. Random automorphisms seldom serve, so the search is aimed, and
 the generators so far join the graph as arcs: what keeps those arcs commutes with them.
@@ -81,7 +81,7 @@ class _Group:
                         yield image
 
     def _aims(self) -> Iterator[Ints]:
-        """A shift to a neighbour, as on a torus; cycles as long as can be, as round a switch; short cycles."""
+        """A shift to a neighbour, as on a torus; the longest cycles, as round a switch; short cycles."""
         src, dst, _ = self.relations[0]
         aim = np.full(len(self.colour), STAY)
         aim[src[(self.colour[src] == self.colour[dst]) & (self.orbit[src] != self.orbit[dst])]] = NEIGHBOUR
