@@ -1,0 +1,54 @@
+import click
+
+from synth.cli.options import file_option, json_option
+from synth.cli.output import emit, table
+
+
+@click.command("simulate")
+@click.argument("file")
+@click.option(
+    "--switching",
+    type=click.Choice(["cut-through", "store-and-forward"], case_sensitive=False),
+    help="Whether a node forwards at once (the default), or once it has the whole message.",
+)
+@click.option("--packet", metavar="SIZE", help="Store and forward packets of this size.")
+@click.option(
+    "--routing",
+    type=click.Choice(["given", "ecmp"], case_sensitive=False),
+    default="given",
+    help="The schedule's routes (the default), or each transfer hashed onto one shortest path.",
+)
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Seed of the ECMP hash.")
+@click.option(
+    "--barrier/--no-barrier", default=True, help="Wait for each step (the default), or only for data."
+)
+@file_option("-o", "--trace", "trace", help="Write a trace that Perfetto opens.")
+@json_option
+def command(
+    file: str,
+    switching: str | None,
+    packet: str | None,
+    routing: str,
+    seed: int,
+    barrier: bool,
+    trace: str | None,
+    as_json: bool,
+) -> None:
+    """Time a schedule on links that are shared max-min fairly."""
+    from synth.simulator import simulate
+    from topologies.units import format_time
+
+    switching = switching or ("cut-through" if packet is None else "store-and-forward")
+    result = simulate(
+        file, switching=switching, packet=packet, routing=routing, barrier=barrier, seed=seed, trace=trace
+    )
+    settings = {"switching": switching, "routing": routing, "barrier": barrier}
+    against = f" ({result.seconds / result.cost:.3f} x the cost)" if result.cost else ""
+    rows = [
+        ("simulated", format_time(result.seconds) + against),
+        ("cost", format_time(result.cost)),
+        ("switching", switching if packet is None else f"{switching}, packets of {packet}"),
+        ("routing", f"ECMP, seed {seed}" if routing == "ecmp" else "the given routes"),
+        ("waiting", "a barrier after each step" if barrier else "for data alone"),
+    ]
+    emit(as_json, {"seconds": result.seconds, "cost": result.cost, **settings}, lambda: table(rows))
