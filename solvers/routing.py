@@ -1,0 +1,147 @@
+"""Shortest routes for many messages at once, spread over the routes of equal length."""
+
+import numpy as np
+
+from topologies.compiled import Bools, Floats, Ints, compiled
+
+FAR = 2**30
+
+
+@compiled
+def distances(
+    out_start: Ints, dst: Ints, length: Ints, forwards: Bools, group: Ints, sources: Ints, toll: int
+) -> tuple[Ints, Ints]:
+    """The length of the shortest route from each source to each node, or `FAR`.
+
+    With a `toll`, a node of the source's group that does not forward relays at that extra length, and the
+    second table holds the first relay on the way, or -1.
+    """
+    nodes = len(forwards)
+    table = np.empty((len(sources), nodes), np.int32)
+    relays = np.empty((len(sources) if toll else 0, nodes), np.int32)
+    queue, queued = np.empty(nodes + 1, np.int32), np.zeros(nodes, np.bool_)
+    for row in range(len(sources)):
+        source, far = sources[row], table[row]
+        far[:] = FAR
+        far[source], queue[0], head, tail = 0, source, 0, 1
+        while head != tail:
+            u = queue[head]
+            head = head + 1 if head < nodes else 0
+            queued[u] = False
+            here, relay = far[u], relays[row, u] if toll and u != source else -1
+            if u != source and not forwards[u]:
+                if not toll or group[u] != group[source]:
+                    continue
+                here, relay = here + toll, u if relay < 0 else relay
+            for link in range(np.uint64(out_start[u]), np.uint64(out_start[u + 1])):
+                v = np.uint32(dst[link])
+                if here + length[link] < far[v]:
+                    far[v] = here + length[link]
+                    if toll:
+                        relays[row, v] = relay
+                    if not queued[v]:
+                        queued[v], queue[tail] = True, v
+                        tail = tail + 1 if tail < nodes else 0
+    return table, relays
+
+
+@compiled
+def route(
+    in_start: Ints,
+    in_src: Ints,
+    length: Ints,
+    capacity: Floats,
+    latency: Floats,
+    forwards: Bools,
+    forks: Bools,
+    table: Ints,
+    row_of: Ints,
+    src: Ints,
+    dst: Ints,
+    weight: Floats,
+    nodes: Ints,
+) -> tuple[float, int, Floats, Floats, Ints, Ints]:
+    """Put each sender's messages on a tree of shortest routes, entering each node by its least loaded link.
+
+    Links are in order of their heads, and a sender's messages lie together. They must carry the same data if
+    any node `forks`: there they become one transfer. Returns the longest latency (infinite if some message
+    has no route), the nodes on all routes, each link's weight, and four rows for the nodes: weight sent,
+    weight received, transfers sent, transfers received. Given room for the routes in `nodes`, it writes
+    them, and also returns where each starts and which transfer it belongs to.
+    """
+    count, record = len(forwards), len(nodes) > 0
+    load, ends = np.zeros(len(in_src)), np.zeros((4, count))
+    route_start = np.zeros(len(src) + 1 if record else 0, np.int64)
+    transfer = np.zeros(len(src) if record else 0, np.int64)
+    mark = np.full(count, -1, np.int64)
+    entry, parent, depth = np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count, np.int64)
+    copies, number, tree = np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count, np.int64)
+    flow, delay = np.zeros(count), np.zeros(count)
+    longest, total, transfers, first = 0.0, 0, 0, 0
+    while first < len(src):
+        source, last, size = src[first], first, 0
+        far = table[row_of[source]]
+        mark[source], flow[source], copies[source], depth[source], delay[source] = first, 0.0, 0, 1, 0.0
+        while last < len(src) and src[last] == source:
+            target = v = np.int64(dst[last])
+            if far[v] == FAR:
+                return np.inf, 0, load, ends, route_start, transfer
+            fresh = size
+            while mark[v] != first:
+                low, high = in_start[v], in_start[v + 1]
+                if high - low > 16:  # a wide switch is mostly entered straight from the sender
+                    a, b = low, high - 1
+                    while a < b:
+                        middle = (a + b) // 2
+                        a, b = (middle + 1, b) if in_src[middle] < source else (a, middle)
+                    if in_src[a] == source and length[a] == far[v]:
+                        low, high = a, a + 1
+                best, least, here = low, np.inf, far[v]
+                for link in range(np.uint64(low), np.uint64(high)):
+                    u = np.uint32(in_src[link])
+                    if far[u] + length[link] == here and (forwards[u] or u == source):
+                        busy = (load[link] + weight[last]) / capacity[link]
+                        if forks[u] and mark[u] == first:
+                            busy = 0.0
+                        if busy < least:
+                            best, least = np.int64(link), busy
+                mark[v], entry[v], parent[v], flow[v], copies[v] = first, best, in_src[best], 0.0, 0
+                tree[size] = v
+                size += 1
+                v = parent[v]
+            for i in range((size - fresh) // 2):  # parents before their children
+                tree[fresh + i], tree[size - 1 - i] = tree[size - 1 - i], tree[fresh + i]
+            for i in range(fresh, size):
+                v = tree[i]
+                depth[v], delay[v] = depth[parent[v]] + 1, delay[parent[v]] + latency[entry[v]]
+            flow[target] += weight[last]
+            copies[target] += 1
+            ends[1, target] += weight[last]
+            ends[3, target] += 1
+            longest, total = max(longest, delay[target]), total + depth[target]
+            last += 1
+        for i in range(size - 1, -1, -1):
+            v = tree[i]
+            u = parent[v]
+            load[entry[v]] += flow[v]
+            flow[u] = max(flow[u], flow[v]) if forks[u] else flow[u] + flow[v]
+            copies[u] = max(copies[u], copies[v]) if forks[u] else copies[u] + copies[v]
+        ends[0, source], ends[2, source] = flow[source], copies[source]
+        if record:
+            number[source] = transfers
+            transfers += copies[source]
+            for i in range(size):
+                v = tree[i]
+                number[v] = number[parent[v]]
+                if not forks[parent[v]]:
+                    number[parent[v]] += copies[v]
+            for message in range(first, last):
+                v = np.int64(dst[message])
+                transfer[message] = number[v]
+                number[v] += 1
+                route_start[message + 1] = route_start[message] + depth[v]
+                for place in range(route_start[message + 1] - 1, route_start[message] - 1, -1):
+                    nodes[place] = v
+                    v = parent[v]
+        first = last
+    return longest, total, load, ends, route_start, transfer

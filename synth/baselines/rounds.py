@@ -1,0 +1,109 @@
+"""Algorithms as logical rounds: who sends which chunks to whom, whatever the routes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from topologies.compiled import Floats, Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Each group's nodes, a row each, in the row-major order of a shape whose first axis is the slowest."""
+
+    order: Ints
+    shape: tuple[int, ...]
+
+    @property
+    def whole(self) -> Axis:
+        return Axis(self, 1, self.order.shape[1])
+
+    @property
+    def axes(self) -> list[Axis]:
+        return self.whole.split(self.shape)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One digit of the places in a layout: `size` values, under `outer` values of the earlier digits."""
+
+    layout: Layout
+    outer: int
+    size: int
+
+    @property
+    def cube(self) -> Ints:
+        """The nodes by group, earlier digits, this digit and later digits."""
+        return self.layout.order.reshape(len(self.layout.order), self.outer, self.size, -1)
+
+    def split(self, radices: Sequence[int]) -> list[Axis]:
+        """This digit as several, whose sizes multiply to its own."""
+        outers = np.cumprod([self.outer, *radices]).tolist()
+        return [Axis(self.layout, outer, size) for outer, size in zip(outers, radices, strict=False)]
+
+
+@dataclass(frozen=True)
+class Shifts:
+    """Every node sends to those that lie so many places further along an axis, cyclically."""
+
+    axis: Axis
+    shifts: tuple[int, ...]
+    weights: tuple[int, ...]
+
+    def messages(self) -> tuple[Ints, Ints, Floats]:
+        cube, order = self.axis.cube, self.axis.layout.order
+        ahead = sliding_window_view(np.concatenate([cube, cube[:, :, :-1]], axis=2), self.axis.size, axis=2)
+        dst = ahead[..., self.shifts].ravel()
+        return np.repeat(order, len(self.shifts)), dst, np.tile(np.array(self.weights, float), order.size)
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """Messages listed one by one, those of a sender together."""
+
+    src: Ints
+    dst: Ints
+    weight: Floats
+
+    def messages(self) -> tuple[Ints, Ints, Floats]:
+        return self.src, self.dst, self.weight
+
+
+class Cargo(NamedTuple):
+    """Message number `message[i]` carries the chunks `start[i]:stop[i]`."""
+
+    message: Ints
+    start: Ints
+    stop: Ints
+
+
+class Round(NamedTuple):
+    """A pattern of messages that is sent `turns` times, each time with the cargo of that turn.
+
+    A message has `scale` bytes for each unit of its weight. If `shared`, all messages of a sender carry the
+    same chunks, and switches may copy them.
+    """
+
+    pattern: Shifts | Pairs
+    scale: float
+    cargo: Callable[[int], Cargo]
+    turns: int = 1
+    shared: bool = False
+
+
+class Plan(NamedTuple):
+    """An algorithm in three parts, any of which may be empty.
+
+    `inward` spreads chunks on the reversed network, and runs backwards, adding. Then `swaps` add, and
+    `outward` copies.
+    """
+
+    inward: Sequence[Round] = ()
+    swaps: Sequence[Round] = ()
+    outward: Sequence[Round] = ()
+    slices: int = 1

@@ -1,0 +1,125 @@
+"""Rounds put on the network: what they cost there, and the routes that they take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.routing import FAR, distances, route
+from solvers.tour import tour
+from synth.baselines.relays import relayed
+from synth.baselines.rounds import Layout, Pairs, Round, Shifts
+from synth.problem import Problem
+from synth.schedule import Ways
+from topologies.compiled import Floats, Ints, offsets, spans
+from topologies.network import Network
+
+_USUAL_LENGTH = 16
+_LONGEST = 1024
+_RELAY_TOLL = 8 * _USUAL_LENGTH
+
+
+class Load(NamedTuple):
+    """What a pattern asks of the network, for each unit of weight. Unroutable, it has infinite latency."""
+
+    latency: float
+    route_nodes: int
+    seconds: Floats  # on each link, in order of (dst, src)
+    ends: Floats  # for each node: weight sent and received, transfers sent and received
+    peaks: list[float]  # the largest of `seconds` and of each row of `ends`
+
+
+class Router:
+    """Routes on one network: the problem's own, or its reverse.
+
+    A link's length is the time that it takes to carry one block, rounded so that like links tie.
+    """
+
+    def __init__(self, problem: Problem, network: Network) -> None:
+        self.problem, self.network = problem, network
+        time = (
+            network.latency
+            + problem.size / (1 if problem.collective.rooted else problem.n) / network.capacity
+        )
+        length = np.clip(np.rint(_USUAL_LENGTH * time / (np.median(time) or 1.0)), 1, _LONGEST)
+        self._length = (length + (2 * network.capacity < network.capacity.max())).astype(np.int32)
+        self._row_of = problem.group_of.astype(np.int64) * problem.n + problem.position_of
+        self._table = self._distances(0)[0]
+        inward = np.argsort(network.dst, kind="stable")
+        self._in_start = np.searchsorted(network.dst[inward], np.arange(len(network.ids) + 1))
+        self._in_links = tuple(
+            column[inward] for column in (network.src, self._length, network.capacity, network.latency)
+        )
+        self._loads: dict[tuple[Shifts | Pairs, bool], Load] = {}
+
+    @cached_property
+    def complete(self) -> bool:
+        """Whether a route leads from each rank to every other of its group."""
+        groups = self.problem.groups
+        if self._table.max() < FAR:
+            return True
+        return all(
+            rows[:, group].max() < FAR
+            for rows, group in zip(np.split(self._table, len(groups)), groups, strict=True)
+        )
+
+    @cached_property
+    def ring(self) -> Layout:
+        """Each group in the order of a short round trip."""
+        table = self._table if self.complete else self._relaying[0]
+        return Layout(
+            np.stack([tour(table, self._row_of, group) for group in self.problem.groups]), (self.problem.n,)
+        )
+
+    def load(self, one: Round) -> Load:
+        key = (one.pattern, one.shared)
+        if key not in self._loads:
+            latency, route_nodes, weight, ends, _, _ = self._route(one, np.empty(0, np.int32))
+            seconds = weight / self._in_links[2]
+            peaks = [float(seconds.max()), *ends.max(axis=1).tolist()]
+            self._loads[key] = Load(latency, route_nodes, seconds, ends, peaks)
+        return self._loads[key]
+
+    def ways(self, one: Round) -> tuple[Ways, Ints]:
+        """A way for each transfer of the round, and the way of each message; -1 for all but one of a tree."""
+        nodes = np.empty(self.load(one).route_nodes, np.int32)
+        *_, route_start, transfer = self._route(one, nodes)
+        if not one.shared:
+            return Ways(np.arange(len(route_start)), route_start, nodes), np.arange(len(transfer))
+        order = np.argsort(transfer, kind="stable")
+        lengths, way_start = np.diff(route_start)[order], offsets(np.bincount(transfer))
+        way = np.full(len(transfer), -1)
+        way[order[way_start[:-1]]] = np.arange(len(way_start) - 1)
+        return Ways(way_start, offsets(lengths), nodes[spans(route_start[order], lengths)]), way
+
+    def routable(self, rounds: Sequence[Round], slices: int) -> Sequence[Round] | None:
+        """The rounds, with relay steps if they need any. None if even relays cannot get a message there."""
+        if self.complete or all(math.isfinite(self.load(one).latency) for one in rounds):
+            return rounds
+        return relayed(self.problem, rounds, slices, self._next_stop)
+
+    def _next_stop(self, src: Ints, dst: Ints) -> Ints:
+        row, (table, relay) = self._row_of[src], self._relaying
+        return np.where(
+            self._table[row, dst] < FAR, dst, np.where(table[row, dst] < FAR, relay[row, dst], -1)
+        )
+
+    @cached_property
+    def _relaying(self) -> tuple[Ints, Ints]:
+        return self._distances(_RELAY_TOLL)
+
+    def _distances(self, toll: int) -> tuple[Ints, Ints]:
+        network, problem = self.network, self.problem
+        sources = problem.groups.ravel()
+        return distances(
+            network.out_start, network.dst, self._length, network.forwards, problem.group_of, sources, toll
+        )
+
+    def _route(self, one: Round, nodes: Ints) -> tuple[float, int, Floats, Floats, Ints, Ints]:
+        forks = self.network.multicast & ~self.network.is_rank & one.shared
+        graph = (self._in_start, *self._in_links, self.network.forwards, forks, self._table, self._row_of)
+        return route(*graph, *one.pattern.messages(), nodes)
