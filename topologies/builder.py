@@ -58,6 +58,12 @@ class Builder:
         added = [self.switch(f"{prefix}{i}", multicast=multicast, reduces=reduces) for i in range(count)]
         return np.array(added, np.int64)
 
+    def copy(self, network: Network, node: int, name: str, host: str | None) -> int:
+        """Add a node of another network under a new name."""
+        if network.is_rank[node]:
+            return self.rank(name, forwards=bool(network.forwards[node]), host=host)
+        return self.switch(name, multicast=bool(network.multicast[node]), reduces=bool(network.reduces[node]))
+
     def number(self, name: object) -> int:
         """The number of a node added before."""
         if not isinstance(name, str) or name not in self.numbers:
@@ -68,6 +74,8 @@ class Builder:
         self, src: int, dst: int, bandwidth: float, latency: float, lanes: int = 1, *, duplex: bool = True
     ) -> None:
         """Add one link, and its reverse if `duplex`."""
+        if lanes > MAX_LANES:
+            raise InputError(f"lanes: {quoted(lanes)} is past the limit of {MAX_LANES:,}")
         self._count_links(1 + duplex)
         self._single.append((src, dst, bandwidth, latency, lanes))
         if duplex:

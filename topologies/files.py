@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import IO, Any, cast
 
 import msgspec
 
-from topologies.errors import InputError
+from topologies.errors import InputError, located, quoted
 
 FilePath = str | os.PathLike[str]
 
@@ -42,15 +43,30 @@ def read_text(path: FilePath, limit: int = MAX_BYTES) -> str:
 
 
 def parse_json(text: str | bytes, where: FilePath, shape: Any = Any) -> Any:
+    """`decode_json`, with messages that start with `where`."""
+    with located(where):
+        return decode_json(text, shape)
+
+
+def decode_json(text: str | bytes, shape: Any = Any) -> Any:
     """Decode JSON into `shape`, any type that msgspec knows."""
     try:
         return msgspec.json.decode(text, type=shape)
     except msgspec.ValidationError as error:
-        raise InputError(f"{where}: {error}") from None
+        raise InputError(str(error)) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{where}: not valid JSON: {error}") from None
+        raise InputError(f"not valid JSON: {error}{_near(text, str(error))}") from None
     except RecursionError:
-        raise InputError(f"{where}: JSON nested past the limit") from None
+        raise InputError("JSON nested past the limit") from None
+
+
+def _near(text: str | bytes, message: str) -> str:
+    """The line and the text around the byte that a decoder's message names."""
+    if not (found := re.search(r"byte (\d+)", message)):
+        return ""
+    data, at = text.encode() if isinstance(text, str) else text, int(found[1])
+    line = data.count(b"\n", 0, at) + 1
+    return f", in line {line} near {quoted(data[max(at - 30, 0) : at + 15].decode(errors='replace'))}"
 
 
 @contextmanager

@@ -1,21 +1,20 @@
 """The synth-topology JSON format."""
 
 from collections.abc import Collection, Mapping
-from numbers import Real
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from topologies.builder import MAX_LANES, Builder, check_size
+from topologies.builder import Builder, check_size
 from topologies.errors import InputError, located, quoted, suggestion
 from topologies.files import FilePath, write_text
 from topologies.network import Network
 from topologies.units import parse_bandwidth, parse_time
 
 FORMAT = "synth-topology"
-NODE_KEYS = ("id", "kind", "forwards", "host", "multicast", "reduces")
-LINK_KEYS = ("src", "dst", "bandwidth", "latency", "lanes", "duplex")
+_NODE_KEYS = ("id", "kind", "forwards", "host", "multicast", "reduces")
+_LINK_KEYS = ("src", "dst", "bandwidth", "latency", "lanes", "duplex")
 
 
 def save(network: Network, path: FilePath) -> None:
@@ -63,6 +62,7 @@ def from_dict(record: Any, where: FilePath) -> Network:
 
 
 def parse(record: Any) -> Network:
+    """The network of a decoded JSON object."""
     if isinstance(record, dict) and record.get("format", FORMAT) != FORMAT:
         raise InputError(f"format: expected {FORMAT!r}, found {quoted(record['format'])}")
     required = ("format", "version", "nodes", "links")
@@ -76,7 +76,7 @@ def parse(record: Any) -> Network:
             raise InputError(f"{key}: expected a list, found {quoted(record[key])}")
     check_size(nodes=len(record["nodes"]), links=len(record["links"]))
     builder = Builder()
-    for key, add in (("nodes", add_node), ("links", add_link)):
+    for key, add in (("nodes", _add_node), ("links", _add_link)):
         for number, fields in enumerate(record[key]):
             try:
                 add(builder, fields)
@@ -85,8 +85,8 @@ def parse(record: Any) -> Network:
     return builder.build(parallel=False)
 
 
-def add_node(builder: Builder, fields: Mapping[str, Any]) -> None:
-    _check_keys(fields, NODE_KEYS[:2], NODE_KEYS)
+def _add_node(builder: Builder, fields: Mapping[str, Any]) -> None:
+    _check_keys(fields, _NODE_KEYS[:2], _NODE_KEYS)
     forwards, multicast, reduces = (_flag(fields, key, False) for key in ("forwards", "multicast", "reduces"))
     host = fields.get("host")
     if not isinstance(host, str | None):
@@ -101,17 +101,17 @@ def add_node(builder: Builder, fields: Mapping[str, Any]) -> None:
         builder.rank(fields["id"], forwards=forwards, host=host or None)
 
 
-def add_link(builder: Builder, fields: Mapping[str, Any]) -> None:
-    _check_keys(fields, LINK_KEYS[:4], LINK_KEYS)
+def _add_link(builder: Builder, fields: Mapping[str, Any]) -> None:
+    _check_keys(fields, _LINK_KEYS[:4], _LINK_KEYS)
     lanes = fields.get("lanes", 1)
-    if isinstance(lanes, bool) or not isinstance(lanes, Real) or not 1 <= lanes <= MAX_LANES or lanes % 1:  # type: ignore[operator]
-        raise InputError(f"lanes: {quoted(lanes)} must be a whole number from 1 to the limit, {MAX_LANES:,}")
+    if type(lanes) not in (int, float) or lanes < 1 or lanes % 1:
+        raise InputError(f"lanes: {quoted(lanes)} must be a whole number, 1 or more")
     builder.link(
         builder.number(fields["src"]),
         builder.number(fields["dst"]),
         parse_bandwidth(fields["bandwidth"]),
         parse_time(fields["latency"], "latency"),
-        int(float(lanes)),
+        int(lanes),
         duplex=_flag(fields, "duplex", True),
     )
 
@@ -130,6 +130,6 @@ def _check_keys(fields: Any, required: Collection[str], known: Collection[str]) 
 
 def _flag(fields: Mapping[str, Any], key: str, default: bool) -> bool:
     value = fields.get(key, default)
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, bool):
         raise InputError(f"{key}: {quoted(value)} must be true or false")
-    return bool(value)
+    return value

@@ -1,22 +1,151 @@
 """From what the user names, a built-in or a file, to a network."""
 
+from __future__ import annotations
+
 import os
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
-from topologies import families, json_format
-from topologies.errors import InputError, quoted, suggestion
-from topologies.files import FilePath, parse_json, read_text
+from topologies import families, hosts, readers
+from topologies.builder import Builder
+from topologies.errors import InputError, located, quoted, suggestion
+from topologies.families import gpus
+from topologies.files import FilePath, read_text
 from topologies.network import Network
-from topologies.units import Quantity
+from topologies.readers import graphs
+from topologies.readers.machine import Machine, Nic
+from topologies.settings import Settings
+from topologies.units import Quantity, format_bandwidth
+
+if TYPE_CHECKING:
+    import networkx
 
 
-def load(source: FilePath, *, bandwidth: Quantity | None = None, latency: Quantity | None = None) -> Network:
-    """A built-in network such as "torus:4x4x4", or the network in a file."""
-    text = os.fspath(source)
-    given = {k: str(v) for k, v in {"bandwidth": bandwidth, "latency": latency}.items() if v is not None}
-    if (name := families.family_of(text)) and not os.path.isfile(text):
-        return families.build(text, name, given)
-    if not os.path.exists(text):
-        hint = suggestion(text.partition(":")[0], families.FAMILIES) or "; see synth topology --list"
-        raise InputError(f"{quoted(text, 300)} is neither a file nor a built-in network{hint}")
-    return replace(json_format.from_dict(parse_json(read_text(text), text), text), name=text)
+def load(
+    source: FilePath,
+    *,
+    bandwidth: Quantity | None = None,
+    latency: Quantity | None = None,
+    host: FilePath | None = None,
+    only_hosts: str | None = None,
+    nics: str | None = None,
+    gpu: str | None = None,
+    pcie: Quantity | None = None,
+    socket: Quantity | None = None,
+    oversubscription: float | str | None = None,
+    add_root: bool = False,
+    switches: str | None = None,
+    forwards: bool | None = None,
+) -> Network:
+    """A built-in network such as "torus:4x4x4", or the network in a file of any known format.
+
+    The keywords say what the source does not, and the result's `assumptions` tell what was filled in:
+
+    - `bandwidth`, `latency`: of a built-in's links, and of links that a file gives none.
+    - `host`: a machine's file or preset, to put at each host of a fabric; `nics`: those cabled, in order.
+    - `only_hosts`: the hosts to keep, as in "node[01-16]" or "gpu*".
+    - `gpu`, `pcie`, `socket`: a machine's GPU model, PCIe generation and bandwidth between CPUs.
+    - `oversubscription`, `add_root`: a Slurm fabric's leaf uplinks, and a switch above its separate parts.
+    - `switches`: which nodes of a CSV or GraphML file are switches; `forwards`: whether ranks forward.
+    """
+    settings = _settings(
+        {"bandwidth": bandwidth, "latency": latency, "only_hosts": only_hosts, "nics": nics}
+        | {"gpu": gpu, "pcie": pcie, "socket": socket, "oversubscription": oversubscription}
+        | {"add_root": add_root or None, "switches": switches, "forwards": forwards}
+    )
+    name = os.fspath(source)
+    machine = None
+    if host is not None:
+        with located("host"):
+            machine = _machine(os.fspath(host), settings)
+    network = _open(name, settings, machine)
+    with located(name):
+        if isinstance(network, Machine):
+            if machine:
+                raise InputError("this is one machine, not a fabric: give it as the host of a fabric's file")
+            network = network.network
+        if (chosen := settings.get("only_hosts")) is not None:
+            network = hosts.only(network, chosen)
+        if machine:
+            network = hosts.populate(network, machine, settings)
+    return _finished(network, settings, name)
+
+
+def from_networkx(
+    graph: networkx.Graph, *, bandwidth: Quantity | None = None, latency: Quantity | None = None
+) -> Network:
+    """The network of a graph whose attributes are those of the JSON format. Parallel edges become lanes.
+
+    An undirected edge is a link in each direction. `bandwidth` and `latency` serve edges that have none.
+    """
+    settings = _settings({"bandwidth": bandwidth, "latency": latency})
+    return _finished(graphs.from_graph(graph, settings), settings, str(graph.name))
+
+
+def to_networkx(network: Network) -> networkx.DiGraph:
+    """A directed graph with the attributes of the JSON format, in bytes and seconds."""
+    return graphs.to_graph(network)
+
+
+def _settings(options: Mapping[str, object]) -> Settings:
+    """The options that were given. A bad value is refused even where the source has no use for it."""
+    given = {key: str(value) for key, value in options.items() if value is not None}
+    _ = Settings(given).bandwidth, Settings(given).latency, Settings(given).oversubscription
+    return Settings(given)
+
+
+def _finished(network: Network, settings: Settings, name: str) -> Network:
+    if "forwards" not in settings.used:
+        network = families.with_abilities(network, settings)
+    for key in sorted(settings.options.keys() - settings.used):
+        settings.assume(f"--{key.replace('_', '-')} has no effect on this network")
+    return replace(network, name=name, assumptions=tuple(settings.assumptions))
+
+
+def _family(source: str) -> str | None:
+    return None if os.path.isfile(source) else families.family_of(source)
+
+
+def _open(source: str, settings: Settings, host: Machine | None = None) -> Network | Machine:
+    if family := _family(source):
+        with located(quoted(source)):
+            return families.build(source, family, settings)
+    if not os.path.exists(source):
+        hint = suggestion(source.partition(":")[0], families.FAMILIES) or "; see synth topology --list"
+        raise InputError(f"{quoted(source, 300)} is neither a file nor a built-in network{hint}")
+    text = read_text(source)
+    with located(source):
+        return readers.read(text, settings, host)
+
+
+def _machine(source: str, settings: Settings) -> Machine:
+    """The machine to put at each host. The `bandwidth` option is for the fabric, not for its inside."""
+    inside = replace(
+        settings, options={key: text for key, text in settings.options.items() if key != "bandwidth"}
+    )
+    if (family := _family(source)) in gpus.BOXES:
+        machine = _preset(source, family, inside, settings)
+    else:
+        opened = _open(source, inside)
+        machine = opened if isinstance(opened, Machine) else Machine.of(opened)
+    if (count := len(set(machine.network.hosts) - {None})) > 1:
+        raise InputError(f"{quoted(source)} has {count} hosts, not one")
+    if (names := settings.get("nics")) is not None:
+        machine = hosts.with_nics(machine, names)
+    if not machine.nics:
+        settings.assume("the host's file lists no NIC: it has one, on its first CPU")
+        machine = machine._replace(nics=[Nic(machine.network.node("cpu0"))])
+    return machine
+
+
+def _preset(source: str, family: str, inside: Settings, fabric: Settings) -> Machine:
+    box, builder = gpus.BOXES[family], Builder()
+    spec = families.parse(source, family, inside)
+    ranks = gpus.add_boxes(
+        builder, spec, box, spec.shape[0] if spec.shape else 1, spec.rate("inner", box.rate)
+    )
+    rate = spec.rate("bandwidth", fabric.rate("bandwidth", box.nic))
+    spec.assume(f"the host's NICs carry up to {format_bandwidth(rate)} each (--bandwidth)")
+    nics = [Nic(node, "", rate) for node in gpus.add_ports(builder, spec, box, ranks).ravel().tolist()]
+    return Machine(families.with_abilities(builder.build(), spec), nics)

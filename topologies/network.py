@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -103,18 +104,22 @@ class Network:
 
     def without_node(self, name: str) -> Network:
         """The network less one rank or switch and its links."""
-        gone = self.node(name)
-        kept = self._with_links(np.flatnonzero((self.src != gone) & (self.dst != gone)))
+        return self.among(np.arange(len(self.ids)) != self.node(name))
+
+    def among(self, kept: Bools) -> Network:
+        """The nodes that a mask keeps, and the links between them."""
+        inner = self._with_links(np.flatnonzero(kept[self.src] & kept[self.dst]))
+        number = (np.cumsum(kept) - 1).astype(np.int32)
         return replace(
-            kept,
-            ids=self.ids[:gone] + self.ids[gone + 1 :],
-            hosts=self.hosts[:gone] + self.hosts[gone + 1 :],
-            is_rank=np.delete(self.is_rank, gone),
-            forwards=np.delete(self.forwards, gone),
-            multicast=np.delete(self.multicast, gone),
-            reduces=np.delete(self.reduces, gone),
-            src=kept.src - (kept.src > gone),
-            dst=kept.dst - (kept.dst > gone),
+            inner,
+            ids=tuple(compress(self.ids, kept)),
+            hosts=tuple(compress(self.hosts, kept)),
+            is_rank=self.is_rank[kept],
+            forwards=self.forwards[kept],
+            multicast=self.multicast[kept],
+            reduces=self.reduces[kept],
+            src=number[inner.src],
+            dst=number[inner.dst],
         )
 
     def save(self, path: FilePath) -> None:

@@ -15,11 +15,24 @@ if TYPE_CHECKING:
     from topologies import Network
 
 _LOAD_OPTIONS = {
-    "bandwidth": ("RATE", "Of a built-in's links, or those that a file gives no speed. [default: 400Gbps]"),
-    "latency": ("TIME", "Of a built-in's links, or those that a file gives none. [default: 1us]"),
+    "bandwidth": ("RATE", "Of a built-in's links, or those that a file gives none (400Gbps)."),
+    "latency": ("TIME", "Of a built-in's links, or those that a file gives none (1us)."),
+    "host": ("FILE-OR-PRESET", "Put this machine at each host of a fabric."),
+    "only_hosts": ("NAMES", "Keep only these hosts, as in node[01-16] or gpu*."),
+    "nics": ("NAMES", "The host's NICs that are cabled, in the order of its ports."),
+    "gpu": ("MODEL", "The GPUs in a machine's dump: h100, b200, ..., or lanes as in 4x14GB/s."),
+    "pcie": ("GENERATION", "Of PCIe links that a dump gives no speed, as in 5 or 4x8 (4x16)."),
+    "socket": ("RATE", "Between two CPUs of a machine (31GB/s)."),
+    "oversubscription": ("RATIO", "Of the leaf uplinks of a Slurm fabric or a built-in (1)."),
+    "add_root": (None, "Join the separate parts of a Slurm fabric under one switch."),
+    "switches": ("NAMES", "The nodes of a CSV or GraphML file that are switches."),
+    "forwards": (None, "Routes may pass through ranks without stopping."),
 }
 _options = stacked(
-    *(click.option(f"--{name}", metavar=kind, help=text) for name, (kind, text) in _LOAD_OPTIONS.items()),
+    *(
+        click.option(f"--{name.replace('_', '-')}", metavar=kind, is_flag=not kind, default=None, help=text)
+        for name, (kind, text) in _LOAD_OPTIONS.items()
+    ),
     click.option("--fail", metavar="A,B", multiple=True, help="Remove one lane of a link. Repeatable."),
     click.option("--fail-node", metavar="A", multiple=True, help="Remove a rank or switch. Repeatable."),
     click.option(

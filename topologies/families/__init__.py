@@ -1,16 +1,17 @@
 """The built-in networks, by name."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from topologies.builder import Builder
-from topologies.errors import InputError, located, quoted
+from topologies.errors import InputError
 from topologies.families import direct, gpus, switched
 from topologies.families.spec import Spec
 from topologies.network import Network
+from topologies.settings import Settings
 
 COMMON_OPTIONS = ("bandwidth", "latency", "forwards", "multicast", "reduces")
 
@@ -79,31 +80,27 @@ def family_of(text: str) -> str | None:
     return _ALIASES.get(re.sub("[-_]", "", re.split("[:,]", text, maxsplit=1)[0].strip().lower()))
 
 
-def parse(text: str, name: str, defaults: Mapping[str, str]) -> Spec:
-    """The shape and options of a text that names this family. `defaults` fills in options."""
+def parse(text: str, name: str, settings: Settings) -> Spec:
+    """The shape and options of a text that names this family."""
     family = FAMILIES[name]
-    head, *options = text.split(",")
-    spec = Spec.parse(head.partition(":")[2], options, family.options + COMMON_OPTIONS)
+    spec = Spec.parse(text, family.options + COMMON_OPTIONS, settings)
     if len(spec.shape) not in family.sides if family.sides else not spec.shape:
         raise InputError(f"expected a shape as in {name}:{family.example} ({family.about})")
-    spec.options = {**defaults, **spec.options}
     return spec
 
 
-def finish(builder: Builder, spec: Spec) -> Network:
-    """The network, with the options applied that every family takes."""
-    network = builder.build()
+def with_abilities(network: Network, settings: Settings) -> Network:
+    """The network with the options applied: `forwards` to ranks, `multicast` and `reduces` to switches."""
     for key in ("forwards", "multicast", "reduces"):
-        if key in spec.options:
+        if key in settings.options:
             flags = getattr(network, key).copy()
-            flags[network.is_rank == (key == "forwards")] = spec.flag(key)
+            flags[network.is_rank == (key == "forwards")] = settings.flag(key)
             network = replace(network, **{key: flags})
-    return replace(network, assumptions=tuple(spec.assumptions))
+    return network
 
 
-def build(text: str, name: str, defaults: Mapping[str, str]) -> Network:
+def build(text: str, name: str, settings: Settings) -> Network:
     """The network of a text that names this family."""
-    with located(quoted(text)):
-        builder, spec = Builder(), parse(text, name, defaults)
-        FAMILIES[name].build(builder, spec)
-        return replace(finish(builder, spec), name=text)
+    builder, spec = Builder(), parse(text, name, settings)
+    FAMILIES[name].build(builder, spec)
+    return with_abilities(builder.build(), spec)

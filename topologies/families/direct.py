@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -61,7 +62,7 @@ def grid(builder: Builder, spec: Spec, *, wrap: bool, twisted: bool = False) -> 
 
 def hypercube(builder: Builder, spec: Spec) -> None:
     check_size(ranks=2 ** min(spec.shape[0], 40))
-    grid(builder, Spec((2,) * spec.shape[0], spec.options), wrap=False)
+    grid(builder, replace(spec, shape=(2,) * spec.shape[0]), wrap=False)
 
 
 def tpu(builder: Builder, spec: Spec, *, chip: Tpu) -> None:
@@ -81,7 +82,7 @@ def tpu(builder: Builder, spec: Spec, *, chip: Tpu) -> None:
     rate = spec.rate("bandwidth", chip.rate)
     builder.links(*neighbours(shape, wraps, spec.flag("twisted")), rate, spec.latency)
     rule = "axes of length 16" if flat else "slices made of whole 4x4x4 cubes"
-    spec.assumptions.append(f"{format_bandwidth(rate)} a link (--bandwidth); only {rule} wrap around")
+    spec.assume(f"{format_bandwidth(rate)} a link (--bandwidth); only {rule} wrap around")
 
 
 def full_mesh(builder: Builder, spec: Spec) -> None:

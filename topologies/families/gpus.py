@@ -15,7 +15,7 @@ from topologies.units import format_bandwidth
 if TYPE_CHECKING:
     from topologies.compiled import Ints
 
-_PCIE_3 = 15.75e9
+PCIE_X16 = {1: 4e9, 2: 8e9, 3: 15.75e9, 4: 31e9, 5: 63e9, 6: 121e9}  # by generation
 
 
 class Box(NamedTuple):
@@ -60,7 +60,7 @@ def add_boxes(builder: Builder, spec: Spec, box: Box, count: int, rate: float) -
     if box.lanes:
         switches = builder.switches("nvswitch", count, multicast=box.in_switch, reduces=box.in_switch)
         builder.links(ranks, switches[:, None], rate, spec.latency, box.lanes)
-        spec.assumptions.append(
+        spec.assume(
             f"parallel NVSwitches act as one switch, with {box.lanes} lanes of {format_bandwidth(rate)} a GPU"
         )
     else:
@@ -75,8 +75,8 @@ def add_ports(builder: Builder, spec: Spec, box: Box, ranks: Ints) -> Ints:
         return ranks.reshape(-1, box.host_gpus)
     sharing = ranks.reshape(-1, box.nic_gpus)
     switches = builder.switches("pcie", len(sharing))
-    builder.links(sharing, switches[:, None], _PCIE_3, spec.latency)
-    spec.assumptions.append(f"{box.nic_gpus} GPUs share each NIC, through a PCIe 3 x16 switch")
+    builder.links(sharing, switches[:, None], PCIE_X16[3], spec.latency)
+    spec.assume(f"{box.nic_gpus} GPUs share each NIC, through a PCIe 3 x16 switch")
     return switches.reshape(len(ranks), -1)
 
 
@@ -88,4 +88,4 @@ def cluster(builder: Builder, spec: Spec, *, box: Box) -> None:
     ranks = add_boxes(builder, spec, box, spec.shape[0], spec.rate("inner", box.rate))
     nic = spec.rate("bandwidth", box.nic)
     add_rails(builder, spec, add_ports(builder, spec, box, ranks), nic)
-    spec.assumptions.append(f"NIC k of every host joins rail k at {format_bandwidth(nic)} (--bandwidth)")
+    spec.assume(f"NIC k of every host joins rail k at {format_bandwidth(nic)} (--bandwidth)")

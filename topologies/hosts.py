@@ -1,0 +1,125 @@
+"""The hosts of a fabric: choose some of them, and put a machine at each."""
+
+import re
+from collections import defaultdict
+
+import numpy as np
+
+from topologies.builder import Builder, check_size
+from topologies.errors import InputError, quoted, suggestion
+from topologies.network import Network
+from topologies.readers import hostlist
+from topologies.readers.machine import Machine, Nic
+from topologies.settings import Settings
+
+Port = tuple[int, int]  # a rank of the fabric, and the node at its cable's other end
+
+
+def only(network: Network, names: str) -> Network:
+    """The network with the ranks of these hosts alone, less the switches that then lead nowhere."""
+    hosts = {rank: _host(network, rank) for rank in network.ranks.tolist()}
+    known = set(hosts.values())
+    for name in hostlist.expand(names):
+        if name not in known and not hostlist.is_pattern(name):
+            raise InputError(f"only-hosts: unknown host {quoted(name)}{suggestion(name, known)}")
+    wanted = hostlist.matcher(names)
+    kept = ~network.is_rank
+    kept[[rank for rank, host in hosts.items() if wanted(host)]] = True
+    if not (kept & network.is_rank).any():
+        raise InputError(f"only-hosts: {quoted(names)} matches no host")
+    pairs = np.unique(np.sort([network.src, network.dst], axis=0), axis=1)
+    while True:
+        degree = np.bincount(pairs[:, kept[pairs].all(axis=0)].ravel(), minlength=len(kept))
+        if not (dead := kept & ~network.is_rank & (degree < 2)).any():
+            return network.among(kept)
+        kept &= ~dead
+
+
+def with_nics(machine: Machine, names: str) -> Machine:
+    """The machine with only these NICs, in this order."""
+    ids = machine.network.ids
+    nics: list[Nic] = []
+    for name in dict.fromkeys(hostlist.expand(names)):
+        if not (found := [nic for nic in machine.nics if name in (nic.device, ids[nic.node])]):
+            known = ", ".join(nic.device or ids[nic.node] for nic in machine.nics)
+            raise InputError(f"nics: the host has no NIC {quoted(name)}; it has {known}")
+        nics += found
+    return machine._replace(nics=nics)
+
+
+def populate(fabric: Network, machine: Machine, settings: Settings) -> Network:
+    """The fabric with a copy of the machine in place of each host's ranks. Its nodes are named host/node."""
+    inner = machine.network
+    ports: dict[str, list[Port]] = {_host(fabric, rank): [] for rank in fabric.ranks.tolist()}
+    cables = list(zip(fabric.src.tolist(), fabric.dst.tolist(), strict=True))
+    for near, far in sorted({*cables, *((b, a) for a, b in cables)}):
+        if fabric.is_rank[near]:
+            ports[_host(fabric, near)].append((near, far))
+    check_size(
+        ranks=len(ports) * len(inner.ranks),
+        nodes=len(ports) * len(inner.ids),
+        links=len(ports) * len(inner.src),
+    )
+    builder, first = Builder(), {}
+    for host in ports:
+        first[host] = len(builder.numbers)
+        for node, name in enumerate(inner.ids):
+            builder.copy(inner, node, f"{host}/{name}", host)
+    offsets = np.array(list(first.values()))[:, None]
+    builder.links(
+        offsets + inner.src, offsets + inner.dst, inner.bandwidth, inner.latency, inner.lanes, duplex=False
+    )
+    switches = {
+        v: builder.copy(fabric, v, fabric.ids[v], None) for v in np.flatnonzero(~fabric.is_rank).tolist()
+    }
+    plugs = {
+        port: (switches[port[0]], np.inf)
+        for port in (*cables, *((b, a) for a, b in cables))
+        if port[0] in switches
+    }
+    for (near, far), nic in _plugged(fabric, machine, ports, settings).items():
+        plugs[near, far] = first[_host(fabric, near)] + nic.node, nic.rate or np.inf
+    for link, (a, b) in enumerate(cables):
+        if (a, b) in plugs and (b, a) in plugs:
+            (src, src_rate), (dst, dst_rate) = plugs[a, b], plugs[b, a]
+            rate = min(fabric.bandwidth[link], src_rate, dst_rate)
+            builder.link(src, dst, rate, fabric.latency[link], int(fabric.lanes[link]), duplex=False)
+    return builder.build()
+
+
+def _host(network: Network, rank: int) -> str:
+    return network.hosts[rank] or network.ids[rank]
+
+
+def _plugged(
+    fabric: Network, machine: Machine, ports: dict[str, list[Port]], settings: Settings
+) -> dict[Port, Nic]:
+    """The NIC of each port: the one of the same device name, or else the one at its place in order.
+
+    Places are counted over all hosts that name their adapters alike, so a missing adapter leaves a gap.
+    """
+    devices = {rank: fabric.ids[rank].partition("/")[2] for rank in fabric.ranks.tolist()}
+    alike = defaultdict(list)
+    for device in sorted(set(devices.values()) - {""}, key=hostlist.natural):
+        alike[re.sub("[0-9]+$", "", device)].append(device)
+    places = {device: place for names in alike.values() for place, device in enumerate(names)}
+    by_name = {nic.device: nic for nic in machine.nics if nic.device}
+    count = len(machine.nics)
+    plugged: dict[Port, Nic] = {}
+    for own in ports.values():
+        names = [devices[rank] for rank, _ in own]
+        slots = [places.get(name, count) for name in names]
+        if all(name in by_name for name in names):
+            plugged |= {port: by_name[name] for port, name in zip(own, names, strict=True)}
+        elif max(slots) < count and len(set(slots)) == len(set(names)):
+            plugged |= {port: machine.nics[slot] for port, slot in zip(own, slots, strict=True)}
+        else:
+            plugged |= dict(zip(own, machine.nics, strict=False))
+    settings.assume(
+        f"each of {len(ports)} hosts' ports take its {count} NICs by name, or else in order (--nics)"
+    )
+    if short := sum(len(own) < count for own in ports.values()):
+        settings.assume(f"{short} hosts have fewer ports than NICs: their other NICs are not cabled")
+    if spare := sum(map(len, ports.values())) - len(plugged):
+        settings.assume(f"{spare} ports are left out, as their hosts have no NIC for them")
+    return plugged

@@ -1,0 +1,55 @@
+"""Readers of the files in which users hold their networks. A format is recognised by its content."""
+
+from topologies import json_format
+from topologies.errors import InputError, quoted
+from topologies.files import decode_json
+from topologies.network import Network
+from topologies.pasted import between, cleaned, line_starting
+from topologies.readers import (
+    astra_sim,
+    graphs,
+    ibnetdiscover,
+    link_csv,
+    nccl_xml,
+    nvidia_smi,
+    simai,
+    slurm,
+    xml_text,
+)
+from topologies.readers.machine import Machine
+from topologies.settings import Settings
+
+_JSON = line_starting(r'\{|\[\s*[\[{"\]]')
+_XML = line_starting(r"<[?!a-z]")
+
+
+def read(text: str, settings: Settings, host: Machine | None = None) -> Network | Machine:
+    """What a file holds. `host` is the machine that will sit at each host of a fabric."""
+    text = cleaned(text)
+    if found := _JSON.search(text):
+        return json_format.parse(decode_json(between(text, found.start(), "}")))
+    if found := _XML.search(text):
+        root = xml_text.parse(text, found.start())
+        if root.tag == "system":
+            return nccl_xml.read(root, settings)
+        if root.tag.endswith("graphml"):
+            return graphs.read_graphml(root, settings)
+        raise InputError(f"XML with the root {quoted(root.tag)} is neither NCCL's <system> nor <graphml>")
+    if slurm.START.search(text):
+        return slurm.read(text, settings, host)
+    if ibnetdiscover.START.search(text):
+        return ibnetdiscover.read(text, settings, for_hosts=host is not None)
+    if nvidia_smi.START.search(text):
+        return nvidia_smi.read(text, settings)
+    if found := simai.START.search(text):
+        return simai.read(text, found.start())
+    if layout := link_csv.layout(text):
+        return link_csv.read(text, settings, layout)
+    if astra_sim.START.search(text):
+        return astra_sim.read(text, settings)
+    start = f"it starts with {quoted(text.strip()[:200])}" if text.strip() else "it is empty"
+    raise InputError(
+        f"not a network in a known format; {start}. The formats are synth JSON, nvidia-smi topo -m, "
+        "NCCL XML, Slurm topology.conf, ibnetdiscover, ASTRA-sim YAML, SimAI, GraphML, "
+        "and CSV with src and dst columns"
+    )

@@ -1,0 +1,75 @@
+"""NetworkX graphs, and GraphML through them."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+from xml.etree import ElementTree
+
+from topologies import json_format, tables
+from topologies.builder import Builder, check_size
+from topologies.errors import InputError, located, quoted
+from topologies.network import Network
+from topologies.readers import link_list
+from topologies.settings import Settings
+
+if TYPE_CHECKING:
+    import networkx
+
+
+def to_graph(network: Network) -> networkx.DiGraph:
+    import networkx
+
+    graph = networkx.DiGraph()
+    for node in json_format.to_dict(network)["nodes"]:
+        graph.add_node(node.pop("id"), **{"forwards": node["kind"] == "switch"} | node)
+    columns = (network.src, network.dst, network.bandwidth, network.latency, network.lanes)
+    for src, dst, bandwidth, latency, lanes in zip(*(column.tolist() for column in columns), strict=True):
+        graph.add_edge(network.ids[src], network.ids[dst], bandwidth=bandwidth, latency=latency, lanes=lanes)
+    return graph
+
+
+def from_graph(graph: networkx.Graph, settings: Settings) -> Network:
+    check_size(nodes=len(graph), links=graph.number_of_edges())
+    names = {node: "_".join(map(str, node)) if isinstance(node, tuple) else str(node) for node in graph}
+    nodes = {}
+    for node, attributes in graph.nodes(data=True):
+        if names[node] in nodes:
+            raise InputError(f"two nodes have the id {quoted(names[node])}")
+        nodes[names[node]] = _fields(graph.graph.get("node_default", {}) | attributes)
+    builder = Builder()
+    link_list.add_nodes(builder, settings, nodes)
+    for a, b, attributes in graph.edges(data=True):
+        with located(f"the edge from {quoted(a)} to {quoted(b)}"):
+            fields = _fields(graph.graph.get("edge_default", {}) | attributes)
+            link_list.add_link(builder, settings, names[a], names[b], fields, duplex=not graph.is_directed())
+    return builder.build(parallel=graph.is_multigraph())
+
+
+def read_graphml(root: ElementTree.Element, settings: Settings) -> Network:
+    import networkx
+
+    declared = {node.get("id") for node in root.iterfind(".//{*}node")}
+    check_size(nodes=len(declared))
+    for edge in root.iterfind(".//{*}edge"):
+        for end in (edge.get("source"), edge.get("target")):
+            if end is None or end not in declared:
+                raise InputError(f"an edge ends at the unknown node {quoted(end)}")
+    if root.tag == "graphml":
+        root.set("xmlns", "http://graphml.graphdrawing.org/xmlns")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            graph = networkx.parse_graphml(ElementTree.tostring(root, "unicode"))
+    except (networkx.NetworkXError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"not valid GraphML: {str(error)[:200]}") from None
+    return from_graph(graph, settings)
+
+
+def _fields(attributes: Mapping[Any, Any]) -> dict[str, str]:
+    fields = {}
+    for label, value in attributes.items():
+        key, unit = link_list.meaning(str(label))
+        if key and value is not None and (text := str(value).strip()):
+            fields[key] = tables.quantity(text, ",", unit) if unit else text
+    return fields

@@ -1,0 +1,116 @@
+"""One machine, and the speeds inside it that its dumps leave out."""
+
+import re
+from collections.abc import Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+from topologies.builder import Builder
+from topologies.errors import InputError, quoted
+from topologies.families.gpus import PCIE_X16
+from topologies.network import Network
+from topologies.settings import Settings, whole
+from topologies.units import format_bandwidth, parse_bandwidth
+
+HOST = "host0"
+
+
+class Nic(NamedTuple):
+    """Where a fabric's cable plugs in. `device` is the operating system's name for it, such as mlx5_0."""
+
+    node: int
+    device: str = ""
+    rate: float | None = None
+
+
+class Machine(NamedTuple):
+    network: Network
+    nics: Sequence[Nic]
+
+    @classmethod
+    def of(cls, network: Network) -> "Machine":
+        """Any network as a machine: its NICs are the switches named as such, or else each rank has one."""
+        named = [
+            Nic(node, name)
+            for node, name in enumerate(network.ids)
+            if not network.is_rank[node] and re.match("nic|mlx", name, re.IGNORECASE)
+        ]
+        return cls(network, named or [Nic(node) for node in network.ranks.tolist()])
+
+
+class Gpu(NamedTuple):
+    """A GPU's NVLink or xGMI lanes, and what its NVSwitch can do, if it has one."""
+
+    lanes: int
+    rate: float
+    switched: bool = True
+    in_switch: bool = False
+
+
+GPUS = {
+    "p100": Gpu(4, 20e9, switched=False),
+    "v100": Gpu(6, 25e9),
+    "a100": Gpu(12, 25e9),
+    "a800": Gpu(8, 25e9),
+    "h100": Gpu(18, 25e9, in_switch=True),
+    "h200": Gpu(18, 25e9, in_switch=True),
+    "h800": Gpu(8, 25e9, in_switch=True),
+    "b200": Gpu(18, 50e9, in_switch=True),
+    "mi250x": Gpu(7, 50e9, switched=False),
+    "mi300x": Gpu(7, 64e9, switched=False),
+}
+
+
+def chosen_gpu(settings: Settings) -> Gpu | None:
+    """The GPU of the option: a model, or lanes x rate."""
+    if (text := settings.get("gpu")) is None:
+        return None
+    if custom := re.fullmatch(r"(\d+)\s*x\s*(.+)", text):
+        return Gpu(whole(custom[1], "gpu"), parse_bandwidth(custom[2], "gpu"))
+    if text.lower() not in GPUS:
+        raise InputError(f"gpu: {quoted(text)} is not one of {', '.join(GPUS)}, or lanes as in 4x14GB/s")
+    return GPUS[text.lower()]
+
+
+def likely_gpu(settings: Settings, model: str) -> Gpu:
+    """The GPU of the option, or else this model, as an assumption."""
+    if gpu := chosen_gpu(settings):
+        return gpu
+    rate = format_bandwidth(GPUS[model].rate)
+    settings.assume(f"the GPUs are like the {model.upper()}, with {rate} on each NVLink or xGMI lane (--gpu)")
+    return GPUS[model]
+
+
+def pcie_rate(settings: Settings) -> float:
+    """The rate of a PCIe link that the file gives none: from a generation and a width, or a bandwidth."""
+    text = settings.get("pcie")
+    named = re.fullmatch(
+        r"(?:gen)?\s*([1-6])(?:\.0)?(?:\s*x(1|2|4|8|16))?", "4" if text is None else text.lower()
+    )
+    if named:
+        rate = PCIE_X16[int(named[1])] * int(named[2] or 16) / 16
+    elif (rate := settings.rate("pcie", 0)) < 1e6:
+        raise InputError(
+            f"pcie: {quoted(text)} must be a generation from 1 to 6, as in 5 or 4x8, or a bandwidth"
+        )
+    kind = f"generation {named[1]} x{named[2] or 16}, " if named else ""
+    settings.assume(f"PCIe links with no stated speed: {kind}{format_bandwidth(rate)} (--pcie)")
+    return rate
+
+
+def join_sockets(builder: Builder, settings: Settings, sockets: Sequence[int]) -> None:
+    """Link every pair of CPUs. NUMA nodes count as CPUs."""
+    if len(sockets) > 1:
+        rate, latency = settings.rate("socket", PCIE_X16[4]), settings.unstated_latency()
+        settings.assume(f"each pair of CPUs or NUMA nodes shares {format_bandwidth(rate)} (--socket)")
+        for a, b in combinations(sockets, 2):
+            builder.link(a, b, rate, latency)
+
+
+def add_nvswitch(builder: Builder, settings: Settings, gpu: Gpu, lanes: dict[int, int], name: str) -> None:
+    """One switch in place of the parallel NVSwitches, with so many lanes to each of these nodes."""
+    switch = builder.switch(name, multicast=gpu.in_switch, reduces=gpu.in_switch)
+    for node, count in lanes.items():
+        builder.link(node, switch, gpu.rate, settings.unstated_latency(), count)
+    able = "multicasts and reduces" if gpu.in_switch else "neither multicasts nor reduces"
+    settings.assume(f"parallel NVSwitches act as one switch, which {able} (--gpu)")

@@ -1,0 +1,57 @@
+"""SimAI's topology files: a line of counts, a line of switches, and a line for each link."""
+
+from topologies.builder import Builder, check_size
+from topologies.errors import InputError, located, quoted
+from topologies.network import Network
+from topologies.pasted import line_starting
+from topologies.settings import whole
+from topologies.units import parse_bandwidth, parse_time
+
+START = line_starting(r"(?:[0-9]+[^\S\n]+){5}[a-z][-\w]*[^\S\n]*$")
+
+_COUNTS = ("nodes", "GPUs a host", "NVSwitches", "switches", "links")
+
+
+def read(text: str, start: int) -> Network:
+    """The network whose first line begins at `start`. Nodes keep their numbers: r0, nvswitch16, switch18."""
+    lines = enumerate(map(str.split, text[start:].split("\n")), text.count("\n", 0, start) + 1)
+    (first, header), *rows = [(number, words) for number, words in lines if words and words[0][0].isdecimal()]
+    with located(f"line {first}"):
+        nodes, per_host, inner, outer, links = (
+            whole(word, what, least=int(what == "GPUs a host"))
+            for word, what in zip(header, _COUNTS, strict=False)
+        )
+        check_size(ranks=nodes - inner - outer, nodes=nodes, links=2 * links)
+    number, listed = rows.pop(0) if rows and inner + outer else (first, [])
+    with located(f"line {number}"):
+        switches = {
+            _node(word, nodes): "nvswitch" if i < inner else "switch" for i, word in enumerate(listed)
+        }
+        if len(switches) != inner + outer:
+            raise InputError(
+                f"{len(switches)} switches are listed, and the first line promises {inner + outer}"
+            )
+    if len(rows) != links:
+        raise InputError(f"{len(rows)} links are listed, and the first line promises {links}")
+    builder, ranks = Builder(), 0
+    for node in range(nodes):
+        if node in switches:
+            builder.switch(f"{switches[node]}{node}")
+        else:
+            builder.rank(f"r{node}", host=f"host{ranks // per_host}")
+            ranks += 1
+    for number, words in rows:
+        with located(f"line {number}"):
+            if len(words) != 5:
+                raise InputError(
+                    f"{quoted(' '.join(words))} is not: node, node, bandwidth, latency, error rate"
+                )
+            ends = _node(words[0], nodes), _node(words[1], nodes)
+            builder.link(*ends, parse_bandwidth(words[2]), parse_time(words[3], "latency"))
+    return builder.build()
+
+
+def _node(word: str, nodes: int) -> int:
+    if (node := whole(word, "node", least=0)) >= nodes:
+        raise InputError(f"unknown node {quoted(word)}: the first line promises {nodes}")
+    return node
