@@ -117,7 +117,7 @@ def _run(
     for task in range(count):
         if not waits[task]:
             _put(due, task, 0.0)
-    floor, size, next_sharing = np.inf, np.int64(0), 0.0
+    floor, size, next_sharing = np.inf, 0, 0.0
     while due[1] < np.inf:
         now, queues = min(due[1], next_sharing) if size else due[1], 0
         while due[1] <= now * (1 + _TIE):
@@ -162,7 +162,7 @@ def _run(
         if size and now >= next_sharing:
             if _share(tasks, state, due, size, floor * (1 - _TIE), now) > _CROWD:
                 next_sharing = now + tasks.grain
-            floor, size = np.inf, np.int64(0)
+            floor, size = np.inf, 0
     return began, done
 
 
