@@ -1,5 +1,11 @@
 """The answers that are not a result. Bad input raises `topologies.InputError`."""
 
+from topologies.errors import InputError
+
+
+class InvalidSchedule(InputError):
+    """A schedule that can be read breaks a rule of the model. The message is the verifier's reason."""
+
 
 class Impossible(Exception):
     """It is proved that no schedule meets the limits asked for."""

@@ -1,14 +1,10 @@
 """The way in for whatever uses a schedule: nothing runs on one that the verifier refuses."""
 
+from synth.errors import InvalidSchedule
 from synth.schedule import Schedule
 from synth.schedule_file import load_schedule
 from synth.verifier import check
-from topologies.errors import InputError
 from topologies.files import FilePath
-
-
-class InvalidSchedule(InputError):
-    """A schedule that can be read breaks a rule of the model. The message is the verifier's reason."""
 
 
 def valid_schedule(given: Schedule | FilePath) -> tuple[Schedule, float]:

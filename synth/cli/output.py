@@ -46,15 +46,16 @@ def progress() -> Callable[[str], None]:
 
 def refuse(ctx: click.Context, error: Exception) -> NoReturn:
     """End with the message and exit status of an expected error. Any other is a bug, and is raised again."""
-    from synth.errors import Impossible, OutOfTime
+    from synth.errors import Impossible, InvalidSchedule, OutOfTime
     from topologies.errors import InputError
 
-    if isinstance(error, InputError):
-        warn(f"Error: {error}")
-        ctx.exit(2)
-    if isinstance(error, Impossible | OutOfTime):
-        status, code = ("impossible", 1) if isinstance(error, Impossible) else ("out of time", 3)
+    answers = {InvalidSchedule: ("invalid", 1), Impossible: ("impossible", 1), OutOfTime: ("out of time", 3)}
+    if type(error) in answers:
+        status, code = answers[type(error)]
         record = {"status": status, "reason": str(error)}
         emit(ctx.meta.get("json", False), record, lambda: [f"{status}: {error}"])
         ctx.exit(code)
+    if isinstance(error, InputError):
+        warn(f"Error: {error}")
+        ctx.exit(2)
     raise error

@@ -1,0 +1,193 @@
+"""The load and the price of every resource in every step.
+
+A resource is a link, or a rank's adder. A step lasts as long as its busiest link plus its busiest adder, and
+the search minimises the sum over steps by the method of multipliers. Each step has a *level*, the time that
+it aims to take. One more chunk on a resource costs
+
+    max(0, multiplier + slope * (load + 1/2 - chunks that fit under the level))
+
+and between sweeps the multipliers rise where the load is over the level and fall where it is under.
+While levels are *free*, each is set so that the prices of its step add up to one second per second. Once
+*fixed*, the links' levels are whole numbers of chunks, and the multipliers push out the last overloads.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from topologies.compiled import Floats, compiled
+
+
+class Resources(NamedTuple):
+    """`seconds[r]` is the time that a whole block takes on resource r. Links come first, then adders.
+
+    `share[r]` is the part of the lower bound's proof that rests on link r.
+    """
+
+    seconds: Floats
+    share: Floats
+
+
+class Book(NamedTuple):
+    """What the compiled sweeps see, by resource and step. `price` may be negative, which means free."""
+
+    load: Floats
+    price: Floats
+    room: Floats
+    slope: Floats
+
+
+class Ledger:
+    def __init__(self, resources: Resources, steps: int, slices: int) -> None:
+        self.links = len(resources.share)
+        self.share = resources.share
+        seconds = resources.seconds / slices
+        self.unit = float(self.share @ seconds[: self.links])  # a chunk's time on a typical tight link
+        self.weight = seconds / self.unit
+        shape = (len(seconds), steps)
+        self.book = Book(*(np.zeros(size, np.float32) for size in (shape, shape, shape, len(seconds))))
+        self.multiplier = np.zeros(shape, np.float32)
+        self.families = [
+            part for part in (slice(0, self.links), slice(self.links, len(seconds))) if len(seconds[part])
+        ]
+        self.levels = np.zeros((len(self.families), steps))
+        self.fixed = False
+        self.typical_price = 1 / np.sum(1 / self.weight[: self.links])
+        self._slope = self.typical_price * self.weight
+        self.book.slope[:] = self._slope
+        self._base = self._slope.copy()
+
+    def open(self) -> None:
+        """Set the first multipliers, from the lower bound's proof and from how busy each resource is."""
+        for family in self.families:
+            weight = self.weight[family]
+            busy = self.book.load[family].sum(axis=1) * weight
+            tight = self.share @ busy if family.start == 0 else busy.mean()
+            share = (np.minimum(busy / max(tight, 1e-30), 1) ** 4 + 1e-3) / weight
+            price = 1 / share.sum()
+            share *= price
+            if family.start == 0:
+                share = (share + self.share) / 2
+                self.typical_price = price
+            self.multiplier[family] = (share * weight)[:, None]
+            self._base[family] = price
+            self._slope[family] = price * weight / (1 if family.start == 0 else weight.mean())
+
+    def reprice(self, stiffness: float, rate: float) -> None:
+        """Move the multipliers by `rate` of their slope, and set the prices for the next sweep."""
+        book = self.book
+        import os
+
+        c = float(os.environ.get("ADAPT", 0.7))
+        mean = self.multiplier @ (self.levels[0] + 1e-9) / (self.levels[0] + 1e-9).sum()
+        book.slope[:] = (self._slope * (1 - c) + c * mean * self._slope / self._base) * stiffness
+        for number, part in enumerate(self.families):
+            _reprice(
+                Book(book.load[part], book.price[part], book.room[part], book.slope[part]),
+                self.multiplier[part],
+                self.weight[part],
+                self.levels[number],
+                rate,
+                self.fixed and not number,
+            )
+
+    def peaks(self) -> Floats:
+        """The seconds that each step takes, latency apart."""
+        return self.unit * sum(_peaks(self.book.load[part], self.weight[part]) for part in self.families)
+
+    def overload(self) -> Floats:
+        """By step, the time of the chunks that do not fit on their links."""
+        over = self.book.load[: self.links] - self.book.room[: self.links]
+        return np.einsum("r,rt->t", self.weight[: self.links], np.maximum(over, 0))
+
+    def fix(self) -> None:
+        """Round the links' levels to whole chunks, carrying each step's error to the next."""
+        weight = self.weight[: self.links]
+        price = np.maximum(self.book.price[: self.links] - self.book.slope[: self.links, None] / 2, 0)
+        mass = price / weight[:, None] + 1e-30
+        wanted = (price * self.book.load[: self.links]).sum(axis=0) / mass.sum(axis=0)
+        kinds, kind = np.unique(weight.round(9), return_inverse=True)
+        share = np.bincount(kind, mass @ wanted + 1e-30)
+        chief = np.argsort(-share)[:8]
+        self._kinds, self._kind_share = kinds[chief], share[chief] / share[chief].sum()
+        owed = 0.0
+        for step, level in enumerate(wanted):
+            owed += level
+            options = np.maximum(
+                (np.floor(owed / self._kinds) + np.arange(-1, 3)[:, None]) * self._kinds, 0
+            ).ravel()
+            useful = self._useful(options)
+            best = np.argmin(3 * (options - useful) + np.abs(owed - useful))
+            self.levels[0, step] = options[best]
+            owed -= useful[best]
+        self.fixed = True
+        if owed > 0.05:
+            self.widen(int(np.argmax(wanted - self.levels[0])))
+
+    def widen(self, step: int) -> None:
+        """Raise a fixed level to the next at which the links hold more, with little of it wasted."""
+        level = self.levels[0, step]
+        options = (np.floor(level / self._kinds + 1e-6) + 1) * self._kinds
+        gain = self._useful(options) - self._useful(np.array([level]))
+        self.levels[0, step] = options[np.argmax(gain / (options - level) ** 1.1)]
+
+    def pressure(self) -> Floats:
+        """By step, what a second more would be worth at the present multipliers."""
+        return np.einsum("r,rt->t", 1 / self.weight[: self.links], self.multiplier[: self.links])
+
+    def _useful(self, levels: Floats) -> Floats:
+        """The part of each level that whole chunks can fill, on the links that matter."""
+        return np.floor(levels[:, None] / self._kinds + 1e-6) @ (self._kinds * self._kind_share)
+
+
+@compiled
+def _peaks(load: Floats, weight: Floats) -> Floats:
+    peak = np.zeros(load.shape[1])
+    for r in range(len(weight)):
+        for t in range(len(peak)):
+            peak[t] = max(peak[t], load[r, t] * weight[r])
+    return peak
+
+
+@compiled
+def _balance(book: Book, multiplier: Floats, weight: Floats, rate: float, levels: Floats) -> None:
+    """Find each step's level at which its prices sum to one: Newton's method, from below."""
+    steps = len(levels)
+    for t in range(steps):
+        levels[t] = 0.0
+    for _ in range(12):
+        total, descent = np.zeros(steps), np.zeros(steps)
+        for r in range(len(weight)):
+            slope, per_second = rate * book.slope[r], 1 / weight[r]
+            for t in range(steps):
+                price = multiplier[r, t] + slope * (book.load[r, t] - levels[t] * per_second)
+                total[t] += max(price, 0.0) * per_second
+                descent[t] += slope * per_second * per_second * (price > 0)
+        settled = True
+        for t in range(steps):
+            if total[t] > 1 + 1e-6:
+                levels[t] += (total[t] - 1) / descent[t]
+                settled = False
+        if settled:
+            break
+
+
+@compiled
+def _reprice(
+    book: Book, multiplier: Floats, weight: Floats, levels: Floats, rate: float, fixed: bool
+) -> None:
+    for final in range(2):  # first the multipliers' own step, then the prices at the full slope
+        if not (final or rate):
+            continue
+        if not fixed:
+            _balance(book, multiplier, weight, 1.0 if final else rate, levels)
+        for r in range(len(weight)):
+            per_second = 1 / weight[r]
+            for t in range(len(levels)):
+                room = np.floor(levels[t] * per_second + 1e-6) if fixed else levels[t] * per_second
+                excess = book.slope[r] * (book.load[r, t] - room)
+                if final:
+                    book.room[r, t] = room if fixed else np.inf
+                    book.price[r, t] = multiplier[r, t] + excess + book.slope[r] / 2
+                else:
+                    multiplier[r, t] = max(0.0, multiplier[r, t] + rate * excess)

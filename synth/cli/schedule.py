@@ -1,0 +1,84 @@
+"""`synth schedule`: the main job."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from synth.cli.network_options import network_argument
+from synth.cli.options import file_option, json_option, problem_options, search_options
+from synth.cli.output import emit, progress, table
+
+if TYPE_CHECKING:
+    from synth.result import Result
+    from topologies.network import Network
+
+
+@click.command("schedule")
+@network_argument
+@click.argument("collective")
+@problem_options
+@click.option("--method", metavar="NAME", help="Use only the engine, or one textbook algorithm such as ring.")
+@click.option("--max-steps", type=int, metavar="K", help="Use at most this many steps.")
+@click.option("--max-slices", type=int, metavar="C", help="Cut a block into at most this many chunks.")
+@search_options
+@file_option("-o", "--output", help="Write the schedule and its proof; a name ending in .gz is compressed.")
+@json_option
+def command(
+    network: Network, collective: str, posed: dict[str, Any], output: str | None, as_json: bool, **search: Any
+) -> None:
+    """Synthesize a verified schedule, and prove how near the bound it is.
+
+    COLLECTIVE is allgather, reducescatter, allreduce, alltoall, alltoallv, broadcast or reduce. With a range
+    such as --size 1KB..1GB, print the best schedule for each range of sizes.
+    """
+    if ".." in posed["size"]:
+        from synth.cli.size_ranges import show
+
+        show(network, collective, posed, as_json=as_json, output=output, **search)
+        return
+    from synth.synthesis import synthesize
+
+    result = synthesize(network, collective, **posed, **search, progress=progress())
+    if output is not None:
+        result.schedule.save(output)
+    emit(as_json, _record(result), lambda: _summary(result))
+
+
+def _record(result: Result) -> dict[str, Any]:
+    record = {
+        key: getattr(result, key) for key in ("cost", "bound", "ratio", "steps", "method", "algbw", "busbw")
+    }
+    return record | {
+        "slices": result.schedule.slices,
+        "terms": result.proof.terms._asdict(),
+        "bottleneck": result.proof.bottleneck,
+        "baselines": dict(result.baselines),
+    }
+
+
+def _summary(result: Result) -> Iterator[str]:
+    from topologies.units import format_bandwidth, format_time
+
+    terms = [f"{name} {format_time(term)}" for name, term in result.proof.terms._asdict().items() if term]
+    yield from table(
+        [
+            (
+                "schedule",
+                f"{result.method}, verified; steps: {result.steps}, slices: {result.schedule.slices}",
+            ),
+            ("cost", format_time(result.cost)),
+            ("bound", format_time(result.bound) + (f" ({', '.join(terms)})" if terms else "")),
+            ("ratio", f"{result.ratio:.4f}"),
+            ("bus bandwidth", format_bandwidth(result.busbw)),
+            ("bottleneck", result.proof.bottleneck),
+        ]
+    )
+    if result.cost and result.baselines:
+        yield ""
+        rows = [
+            (name, format_time(cost), f"{cost / result.cost:.2f}×") for name, cost in result.baselines.items()
+        ]
+        yield from table([("textbook algorithm", "cost", "of ours"), *rows])

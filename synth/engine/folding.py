@@ -1,0 +1,82 @@
+"""A problem folded by a symmetry that fixes no rank: solve for one rank of each orbit, and copy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from solvers.search.hops import Graph
+from solvers.search.ledger import Resources
+from synth.problem import Problem
+from topologies.compiled import Floats, Ints
+from topologies.network import Network
+
+
+@dataclass(frozen=True, eq=False)
+class Folding:
+    """`images[h, v]` is where element h of the symmetry group takes node v. The identity comes first."""
+
+    problem: Problem
+    images: Ints
+
+    @classmethod
+    def none(cls, problem: Problem) -> Folding:
+        return cls(problem, np.arange(len(problem.network.ids), dtype=np.int32)[None, :])
+
+    @cached_property
+    def leader(self) -> Ints:
+        """The least node of each node's orbit."""
+        return self.images.min(axis=0)
+
+    def leaders(self, nodes: Ints) -> Ints:
+        return nodes[self.leader[nodes] == nodes]
+
+    @cached_property
+    def element(self) -> Ints:
+        """For each node, an element that takes its leader to it."""
+        element = np.zeros(self.images.shape[1], np.int64)
+        element[self.images[:, self.leaders(np.arange(len(element)))]] = np.arange(len(self.images))[:, None]
+        return element
+
+    @cached_property
+    def link_orbit(self) -> Ints:
+        network = self.problem.network
+        if len(self.images) == 1:
+            return np.arange(len(network.src), dtype=np.int32)
+        orbit, count = np.full(len(network.src), -1, np.int32), 0
+        for link in range(len(orbit)):
+            if orbit[link] < 0:
+                orbit[
+                    network.find_links(self.images[:, network.src[link]], self.images[:, network.dst[link]])
+                ] = count
+                count += 1
+        return orbit
+
+    @cached_property
+    def adder(self) -> Ints:
+        """The resource that stands for each rank's adding. They follow the links' orbits."""
+        leaders = np.sort(self.leaders(self.problem.groups.ravel()))
+        return (self.link_orbit.max() + 1 + np.searchsorted(leaders, self.leader)).astype(np.int32)
+
+    def resources(self, prices: Floats, block: float) -> Resources:
+        """One resource for each orbit of links, and of adders. A use stands for one by each element."""
+        problem, orbit = self.problem, self.link_orbit
+        seconds = block * len(self.images) / np.bincount(orbit, problem.network.capacity)
+        share = np.bincount(orbit, prices * problem.network.capacity) + 1e-300
+        if problem.collective.adds and problem.gamma:
+            adders = problem.groups.size // len(self.images)
+            seconds = np.append(seconds, np.full(adders, block * problem.gamma))
+        return Resources(seconds, share / share.sum())
+
+    def graph(self, network: Network) -> Graph:
+        """The problem's network, or its reverse, as the solvers take it."""
+        return Graph(
+            network.out_start,
+            network.src.astype(np.int32),
+            network.dst.astype(np.int32),
+            network.capacity,
+            network.forwards,
+            self.problem.group_of,
+        )
