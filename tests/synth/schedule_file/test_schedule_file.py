@@ -43,7 +43,7 @@ def test_a_saved_schedule_reads_back_the_same(tmp_path_factory, file, buffer):
 
 def test_odd_names_and_invalid_transfers_survive(tmp_path, file):
     file["steps"] += [[], [{"routes": [], "op": "reduce", "chunks": []}]]
-    file["steps"] += [[{"route": [], "op": "copy", "chunks": [[-(2**62), 2**62], [10, -9]]}]]
+    file["steps"] += [[{"route": [], "op": "copy", "chunks": [[-(10**18), 10**18], [10, -9]]}]]
     file = json.loads(json.dumps(file).replace('"r1"', json.dumps('é "]\\ <1>')))
     loaded(file).save(tmp_path / "s.json.gz")
     assert json.loads(gzip.decompress((tmp_path / "s.json.gz").read_bytes()))["steps"] == file["steps"]
@@ -100,11 +100,16 @@ def priced(*entries):
         ({"topology": []}, "topology: "),
         ({"steps": [7]}, "step 0"),
         (step(route=["r0", "r9"]), "step 1, transfer 0: unknown node 'r9'"),
-        (step(route="r0"), "step 1, transfer 0: route: '\"r0\"'"),
+        (step(route="r0"), "step 1, transfer 0: route: Expected `array`"),
         (step(routes=[["r0", "r1"]]), "not both"),
         (step(op="send"), "'send'"),
         (step(chunks=[[0, 0.5]]), "0.5"),
-        (step(chunks=[[0, 2**70]]), "step 1, transfer 0"),
+        (step(chunks=[[0, 2**70]]), "limit"),
+        (step(chunks=[[0, 10**18 + 1]]), "limit"),
+        *(
+            (step(chunks=bad), "transfer 0: chunks")
+            for bad in ([0, 1], [[]], [[1]], [[0, 1, 2]], [[[0, 1]]], "[]", 5)
+        ),
         (priced(("r0", "r1", -1)), "negative price -1"),
         (priced(("r0", "r0", 1)), "does not exist"),
         (priced(("r0", "r1", 0), ("r0", "r1", 2)), "prices[1]"),
