@@ -58,7 +58,11 @@ class Trees:
         out_start = np.searchsorted(sender[order], np.arange(len(hops.first)))
         if not _breadth_first(out_start, order, (receiver % n)[order], roots, hop[:, 0], step[:, 0]):
             return None
-        return cls(hops, roots, int((step.max(axis=3) + 1).sum(axis=2).max()), hop, step)
+        depth = step.max(axis=3, keepdims=True) + 1
+        steps = int(depth.sum(axis=2).max())
+        if sides == 2:
+            step += np.stack([depth[:, :, 1], steps - depth[:, :, 1]], axis=2) * (hop >= 0)
+        return cls(hops, roots, steps, hop, step)
 
     @property
     def slices(self) -> int:
