@@ -12,6 +12,7 @@ _HOMES = {
     "InputError": "topologies.errors",
     "InvalidSchedule": "synth.errors",
     "OutOfTime": "synth.errors",
+    "Report": "synth.report",
     "Result": "synth.result",
     "Schedule": "synth.schedule",
     "Simulation": "synth.simulator",
@@ -22,6 +23,7 @@ _HOMES = {
     "simulate": "synth.simulator",
     "synthesize": "synth.synthesis",
     "verify": "synth.checking",
+    "write_report": "synth.report",
 }
 __all__ = list(_HOMES)
 

@@ -1,0 +1,21 @@
+import click
+
+from synth.cli.options import file_option, json_option, time_limit_option
+from synth.cli.output import emit, progress
+
+
+@click.command("report")
+@click.argument("file")
+@file_option("-o", "--output", "output", required=True, help="The HTML page to write.")
+@time_limit_option
+@json_option
+def command(file: str, output: str, time_limit: str | None, as_json: bool) -> None:
+    """Draw a schedule as one HTML page that works offline."""
+    from dataclasses import asdict
+
+    from synth.report import write_report
+    from topologies.units import format_time
+
+    report = write_report(file, output, time_limit=time_limit, progress=progress())
+    line = f"wrote {output}: cost {format_time(report.cost)}, lower bound {format_time(report.bound)}"
+    emit(as_json, asdict(report), lambda: [line])
