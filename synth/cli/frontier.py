@@ -1,0 +1,108 @@
+"""`synth frontier`: steps against bandwidth, and whether the lower bound is attainable."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from synth.cli.network_options import network_argument
+from synth.cli.options import check_folder, file_option, json_option, problem_options, search_options
+from synth.cli.output import emit, progress, table
+
+if TYPE_CHECKING:
+    from synth.exact.points import Frontier, Point
+    from topologies.network import Network
+
+
+@click.command("frontier")
+@network_argument
+@click.argument("collective")
+@problem_options
+@click.option("--max-steps", type=click.IntRange(1), metavar="K", help="List no point with more steps.")
+@click.option("--max-slices", type=click.IntRange(1), metavar="C", help="Cut a block into at most C chunks.")
+@search_options
+@file_option("--plot", help="Draw the frontier, as .png, .svg or .pdf.")
+@click.option(
+    "--save",
+    type=click.Path(file_okay=False),
+    callback=lambda ctx, option, path: path and check_folder(ctx, option, path.rstrip("/") or "/"),
+    metavar="FOLDER",
+    help="Write each point's schedule and the prices of each proof.",
+)
+@json_option
+def command(
+    network: Network,
+    collective: str,
+    posed: dict[str, Any],
+    plot: str | None,
+    save: str | None,
+    as_json: bool,
+    **search: Any,
+) -> None:
+    """Trade steps for bandwidth, with proofs.
+
+    Lists the least bandwidth term of COLLECTIVE on NETWORK for each number of steps, and says whether
+    any schedule attains the lower bound.
+    """
+    from synth.exact.pareto import frontier
+    from synth.plotting import plot_format
+
+    if plot:
+        plot_format(plot)
+    found = frontier(network, collective, **posed, **search, progress=progress())
+    if save:
+        found.save(save)
+    if plot:
+        found.plot(plot)
+    emit(as_json, found.to_dict(), lambda: _summary(found))
+
+
+def _summary(found: Frontier) -> Iterator[str]:
+    from topologies.units import format_time
+
+    header = "steps", "slices", "bandwidth", "in blocks", "cost", "wins at", "status"
+    if found.points:
+        yield from table([header, *(_row(point, found.block_seconds) for point in found.points)])
+        yield f"One block takes {format_time(found.block_seconds)} on the slowest lane."
+    else:
+        yield "No schedule within the limits was found."
+    yield ""
+    terms = found.bound.terms
+    yield from table(
+        [
+            ("bound", format_time(terms.total), f"attainable: {found.attainable}"),
+            ("  latency", format_time(terms.latency), f"attained alone: {found.latency_attained}"),
+            ("  bandwidth", format_time(terms.bandwidth), f"attained alone: {found.bandwidth_attained}"),
+        ]
+    )
+    yield found.reason
+
+
+def _row(point: Point, block_seconds: float) -> tuple[object, ...]:
+    from synth.exact.points import BEST_FOUND, fraction
+    from topologies.units import format_time
+
+    gap = f", at most {point.gap:.2%} above the optimum" if point.status == BEST_FOUND else ""
+    return (
+        point.steps,
+        point.schedule.slices,
+        format_time(point.bandwidth),
+        fraction(point.bandwidth / block_seconds) if block_seconds else 0,
+        format_time(point.cost),
+        _sizes(point.wins),
+        point.status + gap,
+    )
+
+
+def _sizes(wins: tuple[float, float] | None) -> str:
+    from topologies.units import format_size
+
+    if wins is None:
+        return "no size"
+    low, high = wins
+    if math.isinf(high):
+        return f"{format_size(low)} and up" if low else "every size"
+    return f"{format_size(low)} to {format_size(high)}" if low else f"up to {format_size(high)}"
