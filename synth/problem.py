@@ -155,7 +155,7 @@ def pose(
         raise InputError(f"alltoallv needs sizes (--sizes FILE): a {n} x {n} matrix of bytes")
     if kind is not Collective.ALLTOALLV and sizes is not None:
         raise InputError(f"sizes is for alltoallv; {kind} takes size")
-    matrix = None if sizes is None else _matrix(sizes, n)
+    matrix = None if sizes is None else size_matrix(sizes, n)
     return Problem(
         network,
         kind,
@@ -237,7 +237,7 @@ def _numbered(network: Network, groups: Groups) -> Ints:
     return np.array([[network.node(name) for name in group] for group in groups], np.int32)
 
 
-def _matrix(sizes: Sizes, n: int) -> Floats:
+def size_matrix(sizes: Sizes, n: int) -> Floats:
     if not _is_list(sizes) or len(sizes) != n:
         found = f"{len(sizes)} rows" if _is_list(sizes) else quoted(sizes)
         raise InputError(f"sizes: expected a {n} x {n} matrix for {n} ranks, found {found}")
