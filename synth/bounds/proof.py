@@ -19,7 +19,7 @@ class Bound:
     """No valid schedule costs less than `value` seconds, the sum of the four `terms`.
 
     `link_prices` proves the bandwidth term, and `prices` is the same as an array over the network's links.
-    `tight` is true if no other prices prove over 0.3% more.
+    `tight` is true if that term is known to be within 1% of the optimum of the packing LP.
     """
 
     problem: Problem = field(repr=False)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from synth.certificate.payment import Fares, edge_costs
-from synth.certificate.routes import Routes, search
+from synth.certificate.routes import Routes, dijkstra, search
 from synth.certificate.trees import arborescences, spanning_tree
 from synth.orbits import problem_symmetry
 from synth.problem import Collective, Problem
 from topologies.compiled import Bools, Floats, Ints, compiled
 
-_COMMODITIES = 64  # sources or groups beyond these share their columns
+_ENTRIES = 400_000  # of one set of columns: beyond this, sources or groups share theirs
 
 
 class Usage:
@@ -23,27 +23,41 @@ class Usage:
     def __init__(self, problem: Problem) -> None:
         self._problem, self._fares = problem, Fares(problem)
         symmetry = problem_symmetry(problem)
-        self.orbit = np.unique(_with_reversal(problem, symmetry.link_orbits), return_inverse=True)[1]
+        orbits, reverse = symmetry.link_orbits, _reversal(problem)
+        if reverse is not None:
+            orbits = np.minimum(orbits, orbits[reverse])
+        self.orbit = np.unique(orbits, return_inverse=True)[1]
         self.capacity = np.bincount(self.orbit, problem.network.capacity)
         # One source, or one group, stands for all that the symmetry maps it to.
         kinds = symmetry.node_orbits[problem.groups]
         kinds = kinds.ravel() if problem.collective.pairwise else kinds.min(axis=1)
         _, self._chosen, self._copies = np.unique(kinds, return_index=True, return_counts=True)
-        searches = len(self._chosen) * (1 if problem.collective.pairwise else problem.n)
-        self.work = searches * (len(self.orbit) + 4 * len(problem.network.ids))
+        self._add, searches = self._add_trees, problem.n
+        if problem.collective.pairwise:
+            searches = 1
+        elif problem.collective is Collective.ALLREDUCE:
+            self._add = self._add_allreduce
+            if reverse is not None and not problem.network.multicast.any():
+                self._add, searches = self._add_undirected, 1
+        self.commodities = min(len(self._chosen), max(1, _ENTRIES // len(self.capacity)))
+        self.work = len(self._chosen) * searches * (4 * len(self.orbit) + 70 * len(problem.network.ids))
+        self.work += 100_000 * (1 if problem.collective.pairwise else len(self._chosen))
+
+    def prices(self, shares: Floats) -> Floats:
+        """The price of each link, 1 at most, at which the orbits earn these shares."""
+        prices = shares / self.capacity
+        return (prices / prices.max())[self.orbit]
 
     def loads(self, shares: Floats) -> Floats:
         """Seconds for which each commodity (a row) fills each orbit, if the orbits earn these shares."""
-        prices = (shares / self.capacity)[self.orbit]
-        prices /= prices.max()
-        used = np.zeros((min(len(self._chosen), _COMMODITIES), len(self.capacity)))
+        prices = self.prices(shares)
+        used = np.zeros((self.commodities, len(self.capacity)))
         rows = np.arange(len(self._chosen)) % len(used)
         if self._problem.collective.pairwise:
             self._add_paths(used, rows, prices)
         else:
-            add = self._add_allreduce if self._problem.collective is Collective.ALLREDUCE else self._add_trees
             for row, number, copies in zip(rows, self._chosen, self._copies, strict=True):
-                add(used[row : row + 1], self._problem.groups[number], copies, prices)
+                self._add(used[row : row + 1], self._problem.groups[number], copies, prices)
         return used / self.capacity
 
     def _add_paths(self, used: Floats, rows: Ints, prices: Floats) -> None:
@@ -77,6 +91,21 @@ class Usage:
             )
             self._route(used, np.zeros(n, int), legs, prices, group, group, amounts)
 
+    def _add_undirected(self, used: Floats, group: Ints, copies: int, prices: Floats) -> None:
+        """The spanning tree from one search, where every link is priced as its reverse (Mehlhorn's method).
+
+        Each node belongs to the nearest member, and the tree needs only links between two members' regions.
+        """
+        routes = self._fares.relayed(group)
+        arcs, weight, members = routes.arcs, prices[routes.arcs.link], group.astype(np.int64)
+        distance, via, order = dijkstra(
+            arcs.start, arcs.head, weight, routes.passable, members, routes.passable, len(routes.passable)
+        )
+        bridges, cost = _bridges(arcs.tail, arcs.head, weight, distance, via, order)
+        bridges = bridges[np.argsort(cost)]
+        uses = _join(arcs.tail, arcs.head, via, order, bridges)
+        used[0] += 2 * copies * self._problem.size * np.bincount(self.orbit[arcs.link], uses)
+
     def _route(
         self,
         used: Floats,
@@ -92,8 +121,8 @@ class Usage:
         _carry(*graph, arcs.tail, self.orbit[arcs.link], sources, targets, amounts, rows, used)
 
 
-def _with_reversal(problem: Problem, orbits: Ints) -> Ints:
-    """Join each link's orbit with that of its reverse, if turning every link round changes nothing."""
+def _reversal(problem: Problem) -> Ints | None:
+    """Each link's reverse, if turning every link round changes nothing."""
     network, kind, sizes = problem.network, problem.collective, problem.sizes
     reverse = network.find_links(network.dst, network.src)
     if kind is Collective.ALLREDUCE:
@@ -101,8 +130,8 @@ def _with_reversal(problem: Problem, orbits: Ints) -> Ints:
     else:
         alike = kind.pairwise and (sizes is None or (sizes == sizes.T).all())
     if alike and reverse.min() >= 0 and (network.capacity[reverse] == network.capacity).all():
-        return np.minimum(orbits, orbits[reverse])
-    return orbits
+        return reverse
+    return None
 
 
 @compiled
@@ -142,10 +171,58 @@ def _carry(
     """Send `amounts[i]` from source i to the targets on cheapest routes, adding the bytes to `used[rows[i]]`."""
     for i in range(len(sources)):
         beyond = np.zeros(len(passable))
+        wanted, count = np.zeros(len(passable), np.bool_), 0
         for j in range(len(targets)):
-            beyond[targets[j]] = amounts[i, j]
-        _, via, order = search(start, head, weight, passable, free, np.int64(sources[i]))
+            beyond[targets[j]], wanted[targets[j]] = amounts[i, j], amounts[i, j] > 0
+            count += amounts[i, j] > 0
+        _, via, order = search(start, head, weight, passable, free, np.int64(sources[i]), wanted, count)
         for node in order[::-1]:
             if via[node] >= 0:
                 used[rows[i], orbit[via[node]]] += beyond[node]
                 beyond[tail[via[node]]] += beyond[node]
+
+
+@compiled
+def _regions(tail: Ints, via: Ints, order: Ints) -> Ints:
+    """The seed from which a search reached each node, or -1."""
+    region = np.empty(len(via), np.int64)
+    region[:] = -1
+    for node in order:
+        region[node] = node if via[node] < 0 else region[tail[via[node]]]
+    return region
+
+
+@compiled
+def _bridges(
+    tail: Ints, head: Ints, weight: Floats, distance: Floats, via: Ints, order: Ints
+) -> tuple[Ints, Floats]:
+    """The arcs between regions, one way only, and the cost of the route from seed to seed through each."""
+    region = _regions(tail, via, order)
+    arcs, cost, count = np.empty(len(tail), np.int64), np.empty(len(tail)), 0
+    for arc in range(len(tail)):
+        if 0 <= region[tail[arc]] < region[head[arc]]:
+            arcs[count], cost[count] = arc, distance[tail[arc]] + weight[arc] + distance[head[arc]]
+            count += 1
+    return arcs[:count], cost[:count]
+
+
+@compiled
+def _join(tail: Ints, head: Ints, via: Ints, order: Ints, bridges: Ints) -> Floats:
+    """How often each arc is used by the routes that Kruskal's method picks from the sorted bridges."""
+    leader = _regions(tail, via, order)
+    uses, beyond = np.zeros(len(tail)), np.zeros(len(via))
+    for arc in bridges:
+        a, b = leader[tail[arc]], leader[head[arc]]
+        while leader[a] != a:
+            leader[a] = a = leader[leader[a]]
+        while leader[b] != b:
+            leader[b] = b = leader[leader[b]]
+        if a != b:
+            leader[a], uses[arc] = b, 1
+            beyond[tail[arc]] += 1
+            beyond[head[arc]] += 1
+    for node in order[::-1]:
+        if via[node] >= 0:
+            uses[via[node]] += beyond[node]
+            beyond[tail[via[node]]] += beyond[node]
+    return uses

@@ -49,8 +49,11 @@ def _cheapest(
     start: Ints, head: Ints, weight: Floats, passable: Bools, free: Ints, sources: Ints, targets: Ints
 ) -> Floats:
     least = np.empty((len(sources), len(targets)))
+    wanted = np.zeros(len(passable), np.bool_)
+    for node in targets:
+        wanted[node] = True
     for i in range(len(sources)):
-        distance = search(start, head, weight, passable, free, sources[i])[0]
+        distance = search(start, head, weight, passable, free, sources[i], wanted, len(targets))[0]
         for j in range(len(targets)):
             least[i, j] = distance[targets[j]]
     return least
@@ -58,24 +61,35 @@ def _cheapest(
 
 @compiled
 def search(
-    start: Ints, head: Ints, weight: Floats, passable: Bools, free: Ints, source: int
+    start: Ints,
+    head: Ints,
+    weight: Floats,
+    passable: Bools,
+    free: Ints,
+    source: int,
+    wanted: Bools,
+    count: int,
 ) -> tuple[Floats, Ints, Ints]:
-    """Each node's distance and last arc, and the nodes reached, nearest first."""
+    """`dijkstra` from one source, and from the free nodes that it reaches."""
     seeds = np.empty(len(free) + 1, np.int64)
-    seeds[0], count = source, 1
-    found = _dijkstra(start, head, weight, passable, seeds[:count])
-    for node in free:
-        if found[0][node] < np.inf:
-            seeds[count] = node
-            count += 1
-    return found if count == 1 else _dijkstra(start, head, weight, passable, seeds[:count])
+    seeds[0], used = source, 1
+    if len(free):
+        distance = dijkstra(start, head, weight, passable, seeds[:used], wanted, len(wanted))[0]
+        for node in free:
+            if distance[node] < np.inf:
+                seeds[used] = node
+                used += 1
+    return dijkstra(start, head, weight, passable, seeds[:used], wanted, count)
 
 
 @compiled
-def _dijkstra(
-    start: Ints, head: Ints, weight: Floats, passable: Bools, seeds: Ints
+def dijkstra(
+    start: Ints, head: Ints, weight: Floats, passable: Bools, seeds: Ints, wanted: Bools, count: int
 ) -> tuple[Floats, Ints, Ints]:
-    """Labels that arrive in rising order wait in a queue, the rest in a heap: equal weights need no heap."""
+    """Each node's distance and last arc, and the nodes settled, nearest first, up to `count` wanted ones.
+
+    Labels that arrive in rising order wait in a queue, the rest in a heap: equal weights need no heap.
+    """
     distance = np.empty(len(passable))
     distance[:] = np.inf
     via = np.empty(len(passable), np.int64)
@@ -86,7 +100,7 @@ def _dijkstra(
     for seed in seeds:
         distance[seed], via[seed], key[back], item[back] = 0.0, -1, 0.0, seed
         back += 1
-    while size or front < back:
+    while count and (size or front < back):
         if front < back and (size == 0 or key[front] <= key[0]):
             here, node = key[front], item[front]
             front += 1
@@ -105,11 +119,12 @@ def _dijkstra(
             continue
         order[settled] = node
         settled += 1
+        count -= wanted[node]
         if not passable[node] and via[node] >= 0:
             continue
         for arc in range(start[node], start[node + 1]):
             there, reached = here + weight[arc], head[arc]
-            if there >= distance[reached]:
+            if there >= distance[reached] or not (passable[reached] or wanted[reached]):
                 continue
             distance[reached], via[reached] = there, arc
             if front == back or there >= key[back - 1]:

@@ -1,0 +1,132 @@
+"""The best prices for a packing LP whose columns an oracle makes on demand.
+
+Commodities load resources, and the aim is the least time within which every resource is done. Prices are
+shares of 1 among the resources. The oracle gives each commodity's cheapest column under them, as a row of
+loads. What those cost is a lower bound on the time, and any mixture of columns gives an upper bound.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from solvers.budget import Budget
+from solvers.mixture import Mixture
+from topologies.compiled import Floats, Ints
+
+Oracle = Callable[[Floats], Floats]
+
+EXACT = 1e-10  # a gap that is only rounding
+
+_STEEPNESS, _GROWTH = 5.0, 1.1  # of the exponent, per load of the first lower bound
+_MEMORY = 0.05  # the part of each round's exponent that stays in later ones
+_FORGIVEN = 12.0  # the most that a resource's remembered exponent lies below the highest
+_AVERAGED = 4  # rounds between two trials of the mean prices
+_LEVELS = 3  # level sets of the prices that are tried as cuts at a time
+_IDLE = 8  # simplex solves after which an unused column is dropped
+
+
+class PriceSearch:
+    """The best `shares` so far, which prove `lower`, and the time `upper` of the best packing so far.
+
+    `size` is each resource's capacity. The search starts from bounds known elsewhere; `shares` is None until
+    it beats `lower`.
+    """
+
+    def __init__(self, oracle: Oracle, size: Floats, lower: float, upper: float) -> None:
+        self._oracle, self._even = oracle, size / size.sum()
+        self.shares: Floats | None = None
+        self.lower, self.rounds = lower, 0
+        first = self._ask(self._even)
+        self.upper = min(upper, first.sum(axis=0).max())
+        self._unit = self.lower
+        self.mixture = Mixture(first / self._unit)
+        self._steepness, self._past, self._mean = _STEEPNESS, np.zeros(len(size)), self._even
+
+    @property
+    def gap(self) -> float:
+        return self.upper / self.lower - 1
+
+    def reweigh(self) -> None:
+        """One round of the exponential method of multipliers.
+
+        Prices rise exponentially with the load, now and in the past. They get steeper whenever their
+        softness, and not a lack of columns, is most of the gap.
+        """
+        self.rounds += 1
+        shares, load = self._current(), self.mixture.load
+        columns = self._ask(shares)
+        paid, least = (shares * load).sum(), (shares * columns).sum() / self._unit
+        if 2 * (paid - least) < load.max() - paid:
+            self._steepness *= _GROWTH
+        self._mix(columns)
+        self._past += _MEMORY * self._steepness * self.mixture.load
+        self._past = np.maximum(self._past - self._past.max(), -_FORGIVEN)
+        self._mean = self._mean + 4 / (self.rounds + 3) * (shares - self._mean)
+        if self.rounds % _AVERAGED == 0:
+            self._mix(self._ask(self._mean))
+
+    def round_off(self) -> None:
+        """Try the dear resources alone, down to the widest gaps in price: the best prices are often a cut."""
+        price = self._mean / self._even
+        levels = np.unique(price)
+        for gap in np.argsort(-np.diff(np.sqrt(levels)), kind="stable")[:_LEVELS]:
+            self._ask(self._even * (price > levels[gap]))
+        best = self._mean if self.shares is None else self.shares
+        price = best / self._even
+        self._ask(best * (price > 0.01 * price.max()))
+
+    def finish(self, rounds: int, budget: Budget) -> None:
+        """Close the gap by column generation: mix the columns by the simplex method, and price by its duals."""
+        columns, owner = self.mixture.used()
+        idle = np.zeros(len(owner), int)
+        for _ in range(rounds):
+            if self.gap <= EXACT or not (solved := _simplex(columns, owner, budget)):
+                return
+            weights, duals = solved
+            self.upper = min(self.upper, (weights[:, None] * columns).sum(axis=0).max() * self._unit)
+            # The duals alone swing wildly, and leave most resources free.
+            centre = self._mean if self.shares is None else 0.99 * self.shares + 0.01 * self._mean
+            asked = [self._ask(duals + pull * (centre - duals)) / self._unit for pull in (0, 0.5, 0.9)]
+            idle = np.where(weights > 0, 0, idle + 1)
+            kept, new = idle < _IDLE, np.tile(np.arange(len(asked[0])), len(asked))
+            columns = np.concatenate([columns[kept], *asked])
+            owner, idle = np.append(owner[kept], new), np.append(idle[kept], np.zeros_like(new))
+
+    def _ask(self, shares: Floats) -> Floats:
+        shares = shares / shares.sum()
+        columns = self._oracle(shares)
+        if (proved := float((columns.sum(axis=0) * shares).sum())) > self.lower * (1 + EXACT / 10):
+            self.shares, self.lower = shares, proved
+        return columns
+
+    def _current(self) -> Floats:
+        exponent = self._past + self._steepness * self.mixture.load
+        shares = self._even * np.exp(np.maximum(exponent - exponent.max(), -30))
+        return shares / shares.sum()
+
+    def _mix(self, columns: Floats) -> None:
+        self.mixture.add(columns / self._unit, self._current(), self._steepness)
+        self.upper = min(self.upper, self.mixture.load.max() * self._unit)
+
+
+def _simplex(columns: Floats, owner: Ints, budget: Budget) -> tuple[Floats, Floats] | None:
+    """The weight of each column in the best mixture, and each resource's dual."""
+    from solvers.lp import minimize
+
+    count, resources = columns.shape
+    commodities = owner.max() + 1
+    column, row = np.nonzero(columns)
+    entries = (
+        np.concatenate([row, np.arange(resources), resources + owner]),
+        np.concatenate([column, np.full(resources, count), np.arange(count)]),
+        np.concatenate([-columns[column, row], np.ones(resources + count)]),
+    )
+    lower = np.repeat([0.0, 1.0], [resources, commodities])
+    upper = np.repeat([np.inf, 1.0], [resources, commodities])
+    solution = minimize(np.append(np.zeros(count), 1.0), entries, lower, upper, budget)
+    if solution is None:
+        return None
+    weights = np.maximum(solution.x[:count], 0)
+    return weights / np.bincount(owner, weights)[owner], np.maximum(solution.duals[:resources], 0)
