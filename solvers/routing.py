@@ -50,7 +50,7 @@ def route(
     in_start: Ints,
     in_src: Ints,
     length: Ints,
-    capacity: Floats,
+    slowness: Floats,
     latency: Floats,
     forwards: Bools,
     forks: Bools,
@@ -59,74 +59,84 @@ def route(
     src: Ints,
     dst: Ints,
     weight: Floats,
+    bundle: Ints,
     nodes: Ints,
 ) -> tuple[float, int, Floats, Floats, Ints, Ints]:
     """Put each sender's messages on a tree of shortest routes, entering each node by its least loaded link.
 
-    Links are in order of their heads, and a sender's messages lie together. They must carry the same data if
-    any node `forks`: there they become one transfer. Returns the longest latency (infinite if some message
-    has no route), the nodes on all routes, each link's weight, and four rows for the nodes: weight sent,
-    weight received, transfers sent, transfers received. Given room for the routes in `nodes`, it writes
-    them, and also returns where each starts and which transfer it belongs to.
+    Links are in order of their heads, and `slowness` is one over capacity. Neighbouring messages with one
+    `bundle` number have one sender and share a tree. They must carry the same data if any node `forks`: there
+    they become one transfer.
+
+    Returns the longest latency (infinite if some message has no route), the nodes on all routes, each link's
+    weight, and four rows for the nodes: weight sent, weight received, transfers sent, transfers received.
+    Given room for the routes in `nodes`, it writes them, and also returns where each starts and which
+    transfer it belongs to.
     """
     count, record = len(forwards), len(nodes) > 0
     load, ends = np.zeros(len(in_src)), np.zeros((4, count))
     route_start = np.zeros(len(src) + 1 if record else 0, np.int64)
     transfer = np.zeros(len(src) if record else 0, np.int64)
-    mark = np.full(count, -1, np.int64)
-    entry, parent, depth = np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count, np.int64)
-    copies, number, tree = np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count, np.int64)
-    flow, delay = np.zeros(count), np.zeros(count)
+    # Unsigned indices spare numba's check for negative ones.
+    entry, parent, tree = np.zeros(count, np.uint32), np.zeros(count, np.uint32), np.zeros(count, np.uint32)
+    mark, depth, copies = np.full(count, -1, np.int32), np.zeros(count, np.int32), np.zeros(count, np.int32)
+    flow, delay, number = np.zeros(count), np.zeros(count), np.zeros(count, np.int64)
+    closed = np.where(forwards, 0.0, np.inf)
     longest, total, transfers, first = 0.0, 0, 0, 0
     while first < len(src):
-        source, last, size = src[first], first, 0
-        far = table[row_of[source]]
+        source, last, size = np.uint32(src[first]), first, 0
+        far, shut = table[row_of[source]], closed[source]
         mark[source], flow[source], copies[source], depth[source], delay[source] = first, 0.0, 0, 1, 0.0
-        while last < len(src) and src[last] == source:
-            target = v = np.int64(dst[last])
+        closed[source] = 0.0
+        while last < len(src) and bundle[last] == bundle[first]:
+            target = v = np.uint32(dst[last])
             if far[v] == FAR:
                 return np.inf, 0, load, ends, route_start, transfer
-            fresh = size
+            fresh, carried = size, weight[last]
             while mark[v] != first:
-                low, high = in_start[v], in_start[v + 1]
+                low, high, here = np.uint64(in_start[v]), np.uint64(in_start[v + 1]), far[v]
                 if high - low > 16:  # a wide switch is mostly entered straight from the sender
-                    a, b = low, high - 1
+                    a, b = np.int64(low), np.int64(high) - 1
                     while a < b:
                         middle = (a + b) // 2
                         a, b = (middle + 1, b) if in_src[middle] < source else (a, middle)
-                    if in_src[a] == source and length[a] == far[v]:
-                        low, high = a, a + 1
-                best, least, here = low, np.inf, far[v]
-                for link in range(np.uint64(low), np.uint64(high)):
+                    if in_src[a] == source and length[a] == here:
+                        low, high = np.uint64(a), np.uint64(a + 1)
+                best, least = low, np.inf
+                for link in range(low, high):
                     u = np.uint32(in_src[link])
-                    if far[u] + length[link] == here and (forwards[u] or u == source):
-                        busy = (load[link] + weight[last]) / capacity[link]
-                        if forks[u] and mark[u] == first:
-                            busy = 0.0
-                        if busy < least:
-                            best, least = np.int64(link), busy
+                    busy = (load[link] + carried) * slowness[link] + closed[u]
+                    busy += 1e100 * abs(far[u] + length[link] - here)  # a branch here is seldom foreseen
+                    best, least = link if busy < least else best, min(busy, least)
                 mark[v], entry[v], parent[v], flow[v], copies[v] = first, best, in_src[best], 0.0, 0
+                if forks[v]:
+                    closed[v] = -1e50
                 tree[size] = v
                 size += 1
                 v = parent[v]
             for i in range((size - fresh) // 2):  # parents before their children
                 tree[fresh + i], tree[size - 1 - i] = tree[size - 1 - i], tree[fresh + i]
-            for i in range(fresh, size):
-                v = tree[i]
-                depth[v], delay[v] = depth[parent[v]] + 1, delay[parent[v]] + latency[entry[v]]
-            flow[target] += weight[last]
+            flow[target] += carried
             copies[target] += 1
-            ends[1, target] += weight[last]
+            ends[1, target] += carried
             ends[3, target] += 1
-            longest, total = max(longest, delay[target]), total + depth[target]
             last += 1
+        closed[source] = shut
+        for i in range(size):
+            v = tree[i]
+            depth[v], delay[v] = depth[parent[v]] + 1, delay[parent[v]] + latency[entry[v]]
+            longest, total = max(longest, delay[v]), total + np.int64(depth[v]) * copies[v]
         for i in range(size - 1, -1, -1):
             v = tree[i]
             u = parent[v]
             load[entry[v]] += flow[v]
-            flow[u] = max(flow[u], flow[v]) if forks[u] else flow[u] + flow[v]
-            copies[u] = max(copies[u], copies[v]) if forks[u] else copies[u] + copies[v]
-        ends[0, source], ends[2, source] = flow[source], copies[source]
+            if forks[u]:
+                flow[u], copies[u], closed[u] = max(flow[u], flow[v]), max(copies[u], copies[v]), 0.0
+            else:
+                flow[u] += flow[v]
+                copies[u] += copies[v]
+        ends[0, source] += flow[source]
+        ends[2, source] += copies[source]
         if record:
             number[source] = transfers
             transfers += copies[source]
@@ -136,7 +146,7 @@ def route(
                 if not forks[parent[v]]:
                     number[parent[v]] += copies[v]
             for message in range(first, last):
-                v = np.int64(dst[message])
+                v = np.uint32(dst[message])
                 transfer[message] = number[v]
                 number[v] += 1
                 route_start[message + 1] = route_start[message] + depth[v]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from solvers.budget import Budget
 from synth.baselines.catalog import Catalog
-from synth.baselines.planner import Planner, Step
+from synth.baselines.planner import Planner, Routed
 from synth.baselines.rounds import Plan
 from synth.problem import Problem
 from synth.schedule import Schedule
@@ -27,6 +27,8 @@ _ALGORITHMS: dict[str, Callable[[Catalog], Iterator[Plan]]] = {
 }
 NAMES = tuple(_ALGORITHMS)
 
+_MOST_ALWAYS_DIRECT = 2048  # above this many ranks, direct's n² messages are routed only if it might win
+
 
 @dataclass(frozen=True, eq=False)
 class Baseline:
@@ -34,16 +36,20 @@ class Baseline:
 
     name: str
     cost: float
-    slices: int
     planner: Planner
-    planned: Sequence[Step]
+    best: Routed
+    plans: Sequence[Routed]  # at every radix: a pipeline may be best with another
+
+    @property
+    def slices(self) -> int:
+        return self.best.slices
 
     @property
     def steps(self) -> int:
-        return sum(step.round.turns for step in self.planned)
+        return self.best.length
 
     def build(self) -> Schedule:
-        return self.planner.build(self.planned, self.slices)
+        return self.planner.build(self.best)
 
 
 def baselines(
@@ -51,22 +57,25 @@ def baselines(
 ) -> list[Baseline]:
     """The algorithms that apply, cheapest first. Once the budget has expired, no more are added to the first.
 
-    With `max_steps`, each takes the best radix that fits. Without it, a connected problem has `direct`.
+    With `max_steps`, each takes the best radix that fits. Without it, a connected problem has at least one.
     """
     planner = Planner(problem)
     if problem.n == 1 or not problem.size or not len(problem.network.src):
-        return [Baseline(name, 0.0, 1, planner, []) for name in names]
+        return [Baseline(name, 0.0, planner, Routed([], 1), []) for name in names]
     catalog = Catalog(planner)
     found: list[Baseline] = []
-    for name in names:
+    large = problem.n > _MOST_ALWAYS_DIRECT and not problem.collective.rooted and problem.sizes is None
+    for name in sorted(names, key=lambda name: large and name == "direct"):
         if found and budget.expired:
             break
-        best = Baseline(name, math.inf, 1, planner, [])
-        for plan in _ALGORITHMS[name](catalog):
-            if (steps := planner.steps(plan)) is not None:
-                one = Baseline(name, planner.cost(steps, best.cost), plan.slices, planner, steps)
-                if one.cost < best.cost and (max_steps is None or one.steps <= max_steps):
-                    best = one
-        if math.isfinite(best.cost):
-            found.append(best)
+        if large and name == "direct" and any(one.cost < planner.direct_floor() for one in found):
+            break
+        routed = filter(None, map(planner.routed, _ALGORITHMS[name](catalog)))
+        plans = [plan for plan in routed if max_steps is None or plan.length <= max_steps]
+        least, best = math.inf, None
+        for plan in plans:
+            if (cost := planner.cost(plan, least)) < least:
+                least, best = cost, plan
+        if best:
+            found.append(Baseline(name, least, planner, best, plans))
     return sorted(found, key=lambda one: (float(f"{one.cost:.9e}"), one.slices, one.steps))

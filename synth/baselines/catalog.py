@@ -180,4 +180,4 @@ class Catalog:
         return min(options, key=lambda swaps: self._cost(Plan(swaps=swaps)))
 
     def _cost(self, plan: Plan) -> float:
-        return self.planner.cost(self.planner.steps(plan))
+        return self.planner.cost(self.planner.routed(plan))

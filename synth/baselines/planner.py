@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from solvers.segments import Term
 from synth.assemble import assemble
 from synth.baselines.rounds import Plan, Round
-from synth.baselines.router import Router
+from synth.baselines.router import Router, Use
 from synth.problem import Problem
 from synth.schedule import Schedule, Ways
-from topologies.compiled import offsets, spans
+from topologies.compiled import Floats, Ints, offsets, spans
 
 
 class Step(NamedTuple):
@@ -22,6 +23,18 @@ class Step(NamedTuple):
     router: Router
     backwards: bool
     adds: bool
+
+
+class Routed(NamedTuple):
+    """A plan as it runs."""
+
+    steps: Sequence[Step]
+    slices: int
+
+    @property
+    def length(self) -> int:
+        """The steps of its schedule."""
+        return sum(step.round.turns for step in self.steps)
 
 
 class Planner:
@@ -41,7 +54,7 @@ class Planner:
         same = all(np.array_equal(getattr(network, name), getattr(turned, name)) for name in columns)
         return self.forward if same else Router(self.problem, turned)
 
-    def steps(self, plan: Plan) -> list[Step] | None:
+    def routed(self, plan: Plan) -> Routed | None:
         """The plan in the order that it runs, with relays, or None if it cannot run on this network."""
         inward = self.backward.routable(plan.inward, plan.slices) if plan.inward else plan.inward
         outward = self.forward.routable(plan.outward, plan.slices) if plan.outward else plan.outward
@@ -49,34 +62,76 @@ class Planner:
             return None
         if plan.swaps and (inward is not plan.inward or outward is not plan.outward):
             return None  # a relay has no room for a second partial sum
-        return [
+        steps = [
             *(Step(one, self.backward, True, True) for one in reversed(inward)),
             *(Step(one, self.forward, False, True) for one in plan.swaps),
             *(Step(one, self.forward, False, False) for one in outward),
         ]
+        return Routed(steps, plan.slices)
 
-    def cost(self, steps: Sequence[Step] | None, below: float = math.inf) -> float:
-        """The model's cost; infinite if the steps cannot run, or once it is seen not to be `below`."""
-        if steps is None:
+    def cost(self, plan: Routed | None, below: float = math.inf) -> float:
+        """The model's cost; infinite if the plan cannot run, or once it is seen not to be `below`."""
+        if plan is None:
             return math.inf
         total = 0.0
-        for one, router, backwards, adds in steps:
-            load = router.load(one)
-            seconds, sent, received, sends, receipts = load.peaks
-            added = (sent if backwards else received) * adds
-            total += one.turns * (
-                load.latency
-                + one.scale * (seconds + self.problem.gamma * added)
-                + self.problem.overhead * (receipts if backwards else sends)
-            )
+        for step in _heaviest_first(plan):
+            latency, uses = self._demands(step)
+            total += step.round.turns * (latency + sum(use.peak * factor for use, factor in uses))
             if total >= below:
                 return math.inf
         return total
 
-    def build(self, steps: Sequence[Step], slices: int) -> Schedule:
+    def floor(self, plan: Routed, below: float) -> float:
+        """No pipeline of the plan costs less. The sum stops once it has reached `below`."""
+        network = self.problem.network
+        busy = [np.zeros(len(network.src)), np.zeros(len(network.ids)), np.zeros(len(network.ids))]
+        latencies, peaks = 0.0, [0.0] * 3
+        for step in _heaviest_first(plan):
+            latency, uses = self._demands(step)
+            latencies += step.round.turns * latency
+            for term, (where, seconds) in enumerate(self._seconds(step, uses)):
+                busy[term][where] += step.round.turns * seconds
+                peaks[term] = busy[term][where].max(initial=peaks[term])
+            if latencies + sum(peaks) >= below:
+                break
+        return latencies + sum(peaks)
+
+    def profile(self, plan: Routed) -> tuple[Floats, list[Term]]:
+        """The latency of each step, and the bandwidth, reduction and overhead terms by link or rank."""
+        turns = np.array([step.round.turns for step in plan.steps])
+        latency, uses = zip(*map(self._demands, plan.steps), strict=True)
+        bandwidth, reduction, overhead = zip(*map(self._seconds, plan.steps, uses), strict=True)
+        terms = [
+            Term.of(bandwidth, turns, True),
+            Term.of(reduction, turns, True),
+            Term.of(overhead, turns, False),
+        ]
+        return np.repeat(latency, turns), terms
+
+    def _demands(self, step: Step) -> tuple[float, list[tuple[Use, float]]]:
+        """A step's latency, and for each other term of its cost a use with its factor to seconds."""
+        load, scale = step.router.load(step.round), step.round.scale
+        return load.latency, [
+            (load.seconds, scale),
+            (load.weight[not step.backwards], scale * self.problem.gamma * step.adds),
+            (load.transfers[step.backwards], self.problem.overhead),
+        ]
+
+    def _seconds(self, step: Step, uses: Sequence[tuple[Use, float]]) -> list[tuple[Ints, Floats]]:
+        """For each term, the problem's links or nodes and their seconds."""
+        (links, seconds), *others = ((use.where, use.amount * factor) for use, factor in uses)
+        # Turned round, links in order of (dst, src) are the problem's own in order of (src, dst).
+        return [(links if step.backwards else self.forward.by_head[links], seconds), *others]
+
+    def direct_floor(self) -> float:
+        """No step in which every rank sends a block to every other costs less."""
+        problem = self.problem
+        return problem.size / problem.n * self.forward.all_pairs_floor + problem.overhead * (problem.n - 1)
+
+    def build(self, plan: Routed) -> Schedule:
         tables, moves = [Ways.of([])], [(np.empty(0, np.int32),) * 4]
         adding: list[bool] = []
-        for one, router, backwards, adds in steps:
+        for one, router, backwards, adds in plan.steps:
             ways, way = router.ways(one)
             first = sum(map(len, tables))
             tables.append(_turned(ways) if backwards else ways)
@@ -89,8 +144,12 @@ class Planner:
                 adding.append(adds)
         step, way, start, stop = map(np.concatenate, zip(*moves, strict=True))
         return assemble(
-            self.problem, slices, _joined(tables), step, way, np.array(adding, bool)[step], start, stop
+            self.problem, plan.slices, _joined(tables), step, way, np.array(adding, bool)[step], start, stop
         )
+
+
+def _heaviest_first(plan: Routed) -> list[Step]:
+    return sorted(plan.steps, key=lambda step: -step.round.scale)
 
 
 def _turned(ways: Ways) -> Ways:

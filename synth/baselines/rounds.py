@@ -64,11 +64,12 @@ class Shifts:
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """Messages listed one by one, those of a sender together."""
+    """Messages listed one by one, those of a sender together, or those of each `bundle` of a sender."""
 
     src: Ints
     dst: Ints
     weight: Floats
+    bundle: Ints | None = None
 
     def messages(self) -> tuple[Ints, Ints, Floats]:
         return self.src, self.dst, self.weight
@@ -85,8 +86,8 @@ class Cargo(NamedTuple):
 class Round(NamedTuple):
     """A pattern of messages that is sent `turns` times, each time with the cargo of that turn.
 
-    A message has `scale` bytes for each unit of its weight. If `shared`, all messages of a sender carry the
-    same chunks, and switches may copy them.
+    A message has `scale` bytes for each unit of its weight. If `shared`, all messages of a sender, or of a
+    bundle, carry the same chunks, and switches may copy them.
     """
 
     pattern: Shifts | Pairs

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,14 +23,28 @@ _LONGEST = 1024
 _RELAY_TOLL = 8 * _USUAL_LENGTH
 
 
+class Use(NamedTuple):
+    """The links or nodes that a pattern uses, how much of each, and the most of any."""
+
+    where: Ints
+    amount: Floats
+    peak: float
+
+    @classmethod
+    def of(cls, amounts: Floats) -> Use:
+        where = np.flatnonzero(amounts > 0)
+        return cls(where, amounts[where], float(amounts.max()))
+
+
 class Load(NamedTuple):
     """What a pattern asks of the network, for each unit of weight. Unroutable, it has infinite latency."""
 
     latency: float
+    routes: int
     route_nodes: int
-    seconds: Floats  # on each link, in order of (dst, src)
-    ends: Floats  # for each node: weight sent and received, transfers sent and received
-    peaks: list[float]  # the largest of `seconds` and of each row of `ends`
+    seconds: Use  # of the links, in order of (dst, src)
+    weight: tuple[Use, Use]  # sent and received
+    transfers: tuple[Use, Use]  # sent and received
 
 
 class Router:
@@ -49,23 +63,25 @@ class Router:
         self._length = (length + (2 * network.capacity < network.capacity.max())).astype(np.int32)
         self._row_of = problem.group_of.astype(np.int64) * problem.n + problem.position_of
         self._table = self._distances(0)[0]
-        inward = np.argsort(network.dst, kind="stable")
+        self.by_head = inward = np.argsort(network.dst, kind="stable")
         self._in_start = np.searchsorted(network.dst[inward], np.arange(len(network.ids) + 1))
         self._in_links = tuple(
-            column[inward] for column in (network.src, self._length, network.capacity, network.latency)
+            column[inward] for column in (network.src, self._length, 1 / network.capacity, network.latency)
         )
         self._loads: dict[tuple[Shifts | Pairs, bool], Load] = {}
 
     @cached_property
     def complete(self) -> bool:
         """Whether a route leads from each rank to every other of its group."""
-        groups = self.problem.groups
-        if self._table.max() < FAR:
-            return True
-        return all(
-            rows[:, group].max() < FAR
-            for rows, group in zip(np.split(self._table, len(groups)), groups, strict=True)
-        )
+        return self._table.max() < FAR or all(block.max() < FAR for block in self._within_groups())
+
+    @cached_property
+    def all_pairs_floor(self) -> float:
+        """Seconds that a byte between all pairs takes at least, by lengths as link prices."""
+        if not self.complete:
+            return 0.0
+        paid = sum(block.sum(dtype=np.int64) for block in self._within_groups())
+        return float(paid / (self._length * self.network.capacity).sum())
 
     @cached_property
     def ring(self) -> Layout:
@@ -79,9 +95,12 @@ class Router:
         key = (one.pattern, one.shared)
         if key not in self._loads:
             latency, route_nodes, weight, ends, _, _ = self._route(one, np.empty(0, np.int32))
-            seconds = weight / self._in_links[2]
-            peaks = [float(seconds.max()), *ends.max(axis=1).tolist()]
-            self._loads[key] = Load(latency, route_nodes, seconds, ends, peaks)
+            seconds = Use.of(weight * self._in_links[2])
+            sent, received, sends, receipts = map(Use.of, ends)
+            routes = int(ends[3].sum())
+            self._loads[key] = Load(
+                latency, routes, route_nodes, seconds, (sent, received), (sends, receipts)
+            )
         return self._loads[key]
 
     def ways(self, one: Round) -> tuple[Ways, Ints]:
@@ -101,6 +120,11 @@ class Router:
         if self.complete or all(math.isfinite(self.load(one).latency) for one in rounds):
             return rounds
         return relayed(self.problem, rounds, slices, self._next_stop)
+
+    def _within_groups(self) -> Iterator[Ints]:
+        groups = self.problem.groups
+        for rows, group in zip(np.split(self._table, len(groups)), groups, strict=True):
+            yield rows if len(group) == rows.shape[1] else rows.take(group, axis=1)
 
     def _next_stop(self, src: Ints, dst: Ints) -> Ints:
         row, (table, relay) = self._row_of[src], self._relaying
@@ -122,4 +146,6 @@ class Router:
     def _route(self, one: Round, nodes: Ints) -> tuple[float, int, Floats, Floats, Ints, Ints]:
         forks = self.network.multicast & ~self.network.is_rank & one.shared
         graph = (self._in_start, *self._in_links, self.network.forwards, forks, self._table, self._row_of)
-        return route(*graph, *one.pattern.messages(), nodes)
+        src, dst, weight = one.pattern.messages()
+        bundle = one.pattern.bundle if isinstance(one.pattern, Pairs) else None
+        return route(*graph, src, dst, weight, src if bundle is None else bundle, nodes)

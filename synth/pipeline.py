@@ -1,0 +1,134 @@
+"""Pipelining: the data is cut into segments, and each follows a schedule one step behind the one before."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from solvers.budget import Budget
+from solvers.segments import best_segments, pipeline_cost
+from synth.assemble import assemble
+from synth.baselines import Baseline
+from synth.baselines.planner import Planner, Routed
+from synth.problem import Collective, Problem
+from synth.schedule import Schedule
+from topologies.compiled import Ints, offsets, spans
+
+# A larger schedule must be cheaper: by this part for each doubling of its slices, and for each route in it.
+_PER_DOUBLING = 5e-4
+_PER_ROUTE = 3e-9
+_MOST_ROUTES = 2**24
+_MOST_DELIVERIES = 2**29
+_LEAST_GAIN = 1e-3
+
+
+class _Choice(NamedTuple):
+    score: float
+    cost: float
+    sizes: tuple[int, ...]
+
+
+def pipelined(schedule: Schedule, sizes: Sequence[int]) -> Schedule:
+    """The schedule run on each of several segments, whose sizes are in these whole-number proportions.
+
+    Segments share no chunk, so the result is valid if the schedule is.
+    """
+    problem, parts, before = schedule.problem, sum(sizes), offsets(np.array(sizes))[:-1, None]
+    size = np.array(sizes)[:, None]
+    if _has_owners(problem):  # a segment is a part of every chunk
+        transfer, chunk = _single_chunks(schedule)
+        start = chunk * parts + before
+        stop = start + size
+    else:  # a segment is one run of the buffer
+        schedule = _in_runs(schedule)
+        transfer = np.repeat(np.arange(len(schedule.way)), np.diff(schedule.range_start))
+        start, stop = before * problem.blocks * schedule.slices + schedule.ranges.T[:, None] * size
+    step = _step_of(schedule)[transfer] + np.arange(len(sizes), dtype=np.int32)[:, None]
+    way, reduces = (np.tile(column[transfer], len(sizes)) for column in (schedule.way, schedule.reduces))
+    slices = schedule.slices * parts
+    return assemble(problem, slices, schedule.ways, step.ravel(), way, reduces, start.ravel(), stop.ravel())
+
+
+def pipelined_baselines(
+    found: Sequence[Baseline],
+    budget: Budget,
+    below: float = math.inf,
+    max_steps: int | None = None,
+    max_slices: int | None = None,
+) -> tuple[str, Schedule] | None:
+    """The name and schedule of the best pipelined algorithm, at any radix, if it costs less than `below`."""
+    below = min([below, *(one.cost for one in found if one.slices <= (max_slices or one.slices))])
+    below *= 1 - _LEAST_GAIN
+    hopeful = [
+        (floor, one, plan)
+        for one in found
+        for plan in one.plans
+        if plan.length > 1 and not budget.expired and (floor := one.planner.floor(plan, below)) < below
+    ]
+    best, winner = math.inf, None
+    for floor, one, plan in sorted(hopeful, key=lambda entry: entry[0]):
+        if floor >= best or (winner and budget.expired):
+            break
+        score, cost, sizes = _segments(one.planner, plan, max_steps, max_slices)
+        if cost < below and score < best * (1 - 1e-9):
+            best, winner = score, (one, plan, sizes)
+    if winner is None:
+        return None
+    one, plan, sizes = winner
+    return f"pipelined-{one.name}", pipelined(one.planner.build(plan), sizes)
+
+
+def _segments(planner: Planner, plan: Routed, max_steps: int | None, max_slices: int | None) -> _Choice:
+    problem, (latency, terms) = planner.problem, planner.profile(plan)
+    routes = sum(step.round.turns * step.router.load(step.round).routes for step in plan.steps)
+    deliveries = (
+        2
+        * problem.groups.size
+        * min(problem.n if problem.collective.pairwise else routes, problem.blocks * plan.slices)
+    )
+    routes += deliveries // 8 * _has_owners(problem)  # each needs a range of its own
+
+    def score(sizes: Sequence[int]) -> float:
+        if plan.slices * sum(sizes) > (max_slices or math.inf):
+            return math.inf
+        bulk = _PER_DOUBLING * math.log2(plan.slices * sum(sizes)) + _PER_ROUTE * routes * len(sizes)
+        return pipeline_cost(latency, terms, sizes) * (1 + bulk)
+
+    most = min(_MOST_ROUTES // routes, _MOST_DELIVERIES // deliveries)
+    sizes = best_segments(score, most if max_steps is None else min(most, max_steps - plan.length + 1))
+    if len(sizes) == 1:
+        return _Choice(math.inf, math.inf, sizes)
+    return _Choice(score(sizes), pipeline_cost(latency, terms, sizes), sizes)
+
+
+def _has_owners(problem: Problem) -> bool:
+    """Whether chunks differ in where they start or end. If not, they may be renumbered at will."""
+    return not (problem.collective.rooted or problem.collective is Collective.ALLREDUCE)
+
+
+def _step_of(schedule: Schedule) -> Ints:
+    return np.repeat(np.arange(len(schedule), dtype=np.int32), np.diff(schedule.step_start))
+
+
+def _single_chunks(schedule: Schedule) -> tuple[Ints, Ints]:
+    """Each chunk of each transfer, with the number of that transfer."""
+    start, stop = schedule.ranges.T
+    transfer = np.repeat(np.arange(len(schedule.way)), np.diff(schedule.range_start))
+    return np.repeat(transfer, stop - start), spans(start, stop - start)
+
+
+def _in_runs(schedule: Schedule) -> Schedule:
+    """The schedule with its chunks renumbered so that those which travel together lie together."""
+    if len(schedule.ranges) == len(schedule.way):
+        return schedule
+    transfer, chunk = _single_chunks(schedule)
+    step = _step_of(schedule)[transfer]
+    first = np.full((len(schedule), schedule.problem.blocks * schedule.slices), len(schedule.way))
+    np.minimum.at(first, (step, chunk), transfer)
+    chunk = np.argsort(np.lexsort(first[::-1]))[chunk]
+    order = np.argsort(chunk, kind="stable")
+    way, reduces, chunk = schedule.way[transfer[order]], schedule.reduces[transfer[order]], chunk[order]
+    return assemble(
+        schedule.problem, schedule.slices, schedule.ways, step[order], way, reduces, chunk, chunk + 1
+    )
