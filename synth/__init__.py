@@ -8,6 +8,7 @@ from typing import Any
 
 _HOMES = {
     "Bound": "synth.bounds",
+    "Fit": "synth.fitting",
     "Impossible": "synth.errors",
     "InputError": "topologies.errors",
     "InvalidSchedule": "synth.errors",
@@ -19,6 +20,7 @@ _HOMES = {
     "Transfer": "synth.schedule",
     "Verdict": "synth.verifier",
     "bound": "synth.bounds",
+    "fit": "synth.fitting",
     "load_schedule": "synth.schedule_file",
     "simulate": "synth.simulator",
     "synthesize": "synth.synthesis",

@@ -1,14 +1,115 @@
 """The files that describe a problem: groups of ranks, and the sizes of an alltoallv."""
 
-from typing import Any
+import re
+from collections.abc import Sequence
+from itertools import dropwhile
 
-from topologies.files import FilePath, parse_json, read_text
+from topologies import tables
+from topologies.errors import InputError, located, quoted
+from topologies.files import FilePath, decode_json, read_text
+from topologies.pasted import cleaned
+from topologies.units import parse_size
+
+Row = tuple[int, list[str]]  # a line number and its cells
+
+_NUMBER = re.compile(r"[-+.]?[0-9]|[-+]?(nan|inf|infinity)$", re.IGNORECASE)
+_NOTHING = ("", "-", "–", "—")
 
 
 def read_groups(path: FilePath) -> list[list[str]]:
     """A JSON list of lists of rank ids."""
-    return parse_json(read_text(path), path, list[list[str]])
+    text = read_text(path)
+    with located(path):
+        groups = _lists(decode_json(cleaned(text)), '[["r0", "r1"], ["r2", "r3"]]')
+        for name in (name for group in groups for name in group):
+            if not isinstance(name, str):
+                raise InputError(f'{quoted(name)} is not a rank\'s id, which is text such as "r0"')
+        return groups
 
 
-def read_sizes(path: FilePath) -> Any:
-    return parse_json(read_text(path), path)
+def read_sizes(path: FilePath, ranks: Sequence[str] = ()) -> list[list[float]]:
+    """A JSON or CSV matrix of bytes, with a row for each sender.
+
+    A table may label its rows and columns, in any order, with the ids in `ranks` or with their positions.
+    """
+    text = cleaned(read_text(path))
+    with located(path):
+        if not text.lstrip().startswith(("[", "{")):
+            return _table(text, ranks)
+        return [
+            [parse_size(cell, f"sizes[{s}][{d}]", zero=True) for d, cell in enumerate(row)]
+            for s, row in enumerate(_lists(decode_json(text), "[[0, 1000], [2000, 0]]"))
+        ]
+
+
+def _lists(value: object, example: str) -> list[list]:
+    if not isinstance(value, list) or not all(isinstance(row, list) for row in value):
+        raise InputError(f"expected a list of lists, as in {example}; found {quoted(value)}")
+    return value
+
+
+def _table(text: str, ranks: Sequence[str]) -> list[list[float]]:
+    text = re.sub(r"(?m)^(?:#|sep=).*", "", text)
+    last = text.rstrip().rpartition("\n")[2].strip()
+    separator = next((mark for mark in tables.SEPARATORS if mark in last), ",")
+    rows = _trimmed(list(tables.rows(text, separator)))
+    (_, top), left = rows[0], [cells[0] for _, cells in rows]
+    extra_rows = len(rows) - len(top)
+    both = not extra_rows and not _NUMBER.match(top[0]) and _are_labels(top[1:]) and _are_labels(left[1:])
+    header, index = (
+        both or (extra_rows == 1 and _are_labels(top)),
+        both or (extra_rows == -1 and _are_labels(left)),
+    )
+    if extra_rows and not (header or index):
+        raise InputError(f"expected a square matrix, found {len(rows)} rows of {len(top)} cells")
+    matrix = [
+        [_size(cell, separator, f"line {line}") for cell in cells[index:]] for line, cells in rows[header:]
+    ]
+    if not (header or index):
+        return matrix
+    senders = _order(left[header:] if index else top, ranks)
+    receivers = _order(top[index:], ranks) if header else senders
+    return [[matrix[s][d] for d in receivers] for s in senders]
+
+
+def _trimmed(rows: list[Row]) -> list[Row]:
+    """The rows less titles above them and empty columns beside them, all of one length."""
+    width = len(rows[-1][1]) if rows else 0
+
+    def is_title(row: Row) -> bool:
+        filled = [cell for cell in row[1] if cell]
+        return not any(map(_NUMBER.match, filled[:1])) and (len(filled) == 1 or len(row[1]) < width - 1)
+
+    if not (rows := list(dropwhile(is_title, rows))):
+        raise InputError("expected a matrix of bytes, as JSON or CSV, and found no row of numbers")
+    if len(rows) == len(rows[0][1]) + 1 == width and _are_labels(rows[0][1]):
+        rows[0][1].insert(0, "")  # a header with no cell above the row labels
+    for line, cells in rows:
+        if len(cells) < width or any(cells[width:]):
+            raise InputError(f"line {line}: {quoted(cells)} has {len(cells)} cells, and the last row {width}")
+    used = [place for place in range(width) if any(cells[place] for _, cells in rows)]
+    return (
+        rows
+        if width == len(rows) == len(rows[0][1])
+        else [(line, cells[used[0] : used[-1] + 1]) for line, cells in rows]
+    )
+
+
+def _are_labels(cells: list[str]) -> bool:
+    named = not any(cell in _NOTHING or _NUMBER.match(cell) for cell in cells)
+    return len(cells) > 1 and (named or set(cells) == set(map(str, range(len(cells)))))
+
+
+def _order(labels: list[str], ranks: Sequence[str]) -> list[int]:
+    """The place among the labels of each position in the group."""
+    numbers = [re.sub(r"^\D*0*(?=\d)", "", label) for label in labels]
+    for keys, wanted in ((labels, ranks), (numbers, [str(i) for i in range(len(labels))])):
+        places = {key: place for place, key in enumerate(keys)}
+        if len(wanted) == len(keys) and places.keys() == set(wanted):
+            return [places[key] for key in wanted]
+    raise InputError(f"the labels {quoted(labels)} are neither the ids of the ranks nor positions from 0")
+
+
+def _size(cell: str, separator: str, where: str) -> float:
+    with located(where):
+        return 0.0 if cell in _NOTHING else parse_size(tables.quantity(cell, separator), zero=True)

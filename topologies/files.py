@@ -3,6 +3,7 @@
 import gzip
 import os
 import re
+import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -83,6 +84,8 @@ def writing(path: FilePath) -> Iterator[IO[bytes]]:
             else:
                 yield file
         if not in_place:
+            if target.exists():
+                shutil.copymode(target, draft)
             draft.replace(target)
     except OSError as error:
         raise InputError(f"{path}: cannot be written: {error.strerror or error}") from None

@@ -49,11 +49,12 @@ def with_nics(machine: Machine, names: str) -> Machine:
 
 def populate(fabric: Network, machine: Machine, settings: Settings) -> Network:
     """The fabric with a copy of the machine in place of each host's ranks. Its nodes are named host/node."""
-    inner = machine.network
+    inner, fabric = machine.network, _outside_hosts(fabric)
     ports: dict[str, list[Port]] = {_host(fabric, rank): [] for rank in fabric.ranks.tolist()}
     cables = list(zip(fabric.src.tolist(), fabric.dst.tolist(), strict=True))
-    for near, far in sorted({*cables, *((b, a) for a, b in cables)}):
-        if fabric.is_rank[near]:
+    ends = sorted({*cables, *((b, a) for a, b in cables)})
+    for near, far in ends:
+        if fabric.is_rank[near] and _host(fabric, near) != _host(fabric, far):
             ports[_host(fabric, near)].append((near, far))
     check_size(
         ranks=len(ports) * len(inner.ranks),
@@ -72,11 +73,7 @@ def populate(fabric: Network, machine: Machine, settings: Settings) -> Network:
     switches = {
         v: builder.copy(fabric, v, fabric.ids[v], None) for v in np.flatnonzero(~fabric.is_rank).tolist()
     }
-    plugs = {
-        port: (switches[port[0]], np.inf)
-        for port in (*cables, *((b, a) for a, b in cables))
-        if port[0] in switches
-    }
+    plugs = {(near, far): (switches[near], np.inf) for near, far in ends if near in switches}
     for (near, far), nic in _plugged(fabric, machine, ports, settings).items():
         plugs[near, far] = first[_host(fabric, near)] + nic.node, nic.rate or np.inf
     for link, (a, b) in enumerate(cables):
@@ -85,6 +82,16 @@ def populate(fabric: Network, machine: Machine, settings: Settings) -> Network:
             rate = min(fabric.bandwidth[link], src_rate, dst_rate)
             builder.link(src, dst, rate, fabric.latency[link], int(fabric.lanes[link]), duplex=False)
     return builder.build()
+
+
+def _outside_hosts(fabric: Network) -> Network:
+    """The fabric less the switches that serve one host alone, such as NVSwitches: the machine has its own."""
+    hosts = np.unique([_host(fabric, node) for node in range(len(fabric.ids))], return_inverse=True)[1]
+    if len(set(hosts[fabric.ranks])) == 1:
+        return fabric
+    pairs = np.concatenate([[fabric.src, hosts[fabric.dst]], [fabric.dst, hosts[fabric.src]]], axis=1)
+    served = np.bincount(np.unique(pairs, axis=1)[0], minlength=len(hosts))
+    return fabric.among(fabric.is_rank | (served > 1))
 
 
 def _host(network: Network, rank: int) -> str:
@@ -118,8 +125,12 @@ def _plugged(
     settings.assume(
         f"each of {len(ports)} hosts' ports take its {count} NICs by name, or else in order (--nics)"
     )
-    if short := sum(len(own) < count for own in ports.values()):
-        settings.assume(f"{short} hosts have fewer ports than NICs: their other NICs are not cabled")
+    if short := sorted((len(own), host) for host, own in ports.items() if len(own) < count):
+        some = ", ".join(f"{host} has {cabled}" for cabled, host in short[:3])
+        settings.assume(
+            f"{len(short)} hosts have fewer ports than NICs ({some}): their other NICs are not cabled "
+            "(--only-hosts leaves hosts out)"
+        )
     if spare := sum(map(len, ports.values())) - len(plugged):
         settings.assume(f"{spare} ports are left out, as their hosts have no NIC for them")
     return plugged

@@ -8,8 +8,8 @@ import numpy as np
 
 from topologies.builder import Builder, check_size
 from topologies.errors import InputError, located, quoted, suggestion
-from topologies.files import FilePath, write_text
-from topologies.network import Network
+from topologies.files import FilePath, decode_json, write_text
+from topologies.network import MAX_LINKS, MAX_NODES, Network
 from topologies.units import parse_bandwidth, parse_time
 
 FORMAT = "synth-topology"
@@ -58,11 +58,18 @@ def to_dict(network: Network) -> dict[str, Any]:
 def from_dict(record: Any, where: FilePath) -> Network:
     """The network of a decoded JSON object. Messages start with `where`."""
     with located(where):
-        return parse(record)
+        return _parse(record)
 
 
-def parse(record: Any) -> Network:
-    """The network of a decoded JSON object."""
+def read(text: str) -> Network:
+    """The network of a JSON text."""
+    room = MAX_NODES + MAX_LINKS
+    if text.count("{") + text.count("[") > room or text.count(",") > room * len(_LINK_KEYS):
+        raise InputError(f"past the limit of {MAX_NODES:,} nodes and {MAX_LINKS:,} links")
+    return _parse(decode_json(text))
+
+
+def _parse(record: Any) -> Network:
     if isinstance(record, dict) and record.get("format", FORMAT) != FORMAT:
         raise InputError(f"format: expected {FORMAT!r}, found {quoted(record['format'])}")
     required = ("format", "version", "nodes", "links")

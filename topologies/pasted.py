@@ -2,7 +2,7 @@
 
 import re
 
-_ESCAPES = re.compile(r"(?:\x1b|\^\[)(?:\[[0-?]*[@-~]|\][^\x07\x1b\n]*\x07)")
+_ESCAPES = re.compile(r"(?:\x1b|\^\[)(?:\[[0-?]*[@-~]|\][^\x07\x1b\n]{0,300}\x07)")
 _PROMPT = r"(?:\(\S+\) )?(?:\$|\[?[\w.-]+@[\w.-]+[: ][^\n$#%]{0,200}[$#%])(?=\s|$)"
 _NOT_CONTENT = re.compile(rf"^[^\S\n]*(?:{_PROMPT}|```).*", re.MULTILINE)
 

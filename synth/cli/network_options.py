@@ -77,7 +77,7 @@ def _load(
         a, b = (name if name in network.ids else name.strip() for name in text.split(","))
         return a, b
 
-    network = load(source, **options)
+    network = load(source, **{name: value for name, value in options.items() if value is not False})
     for text in slow:
         with located(f"--slow {quoted(text)}"):
             link, _, fraction = text.rpartition("=")

@@ -36,19 +36,23 @@ def _wired(pairs_by_lanes: dict[int, str]) -> tuple[tuple[int, int, int], ...]:
     return tuple((int(a), int(b), lanes) for lanes, pairs in pairs_by_lanes.items() for a, b in pairs.split())
 
 
+def _mesh(gpus: int, lanes: int) -> tuple[tuple[int, int, int], ...]:
+    return tuple((a, b, lanes) for a, b in combinations(range(gpus), 2))
+
+
 _DOUBLE, _SINGLE = "01 04 13 23 26 45 57 67", "02 03 12 15 37 46 47 56"
 _MI250X = _wired({4: "01 23 45 67", 2: "06 24", 1: "02 13 15 37 46 57"})
-_ALL_PAIRS = tuple((a, b, 1) for a, b in combinations(range(8), 2))
 
 BOXES = {
     "dgx1": Box("DGX-1, 8 V100", 25e9, 12.5e9, wiring=_wired({2: _DOUBLE, 1: _SINGLE}), nic_gpus=2),
     "dgx1-p100": Box("DGX-1, 8 P100", 20e9, 12.5e9, wiring=_wired({1: f"{_DOUBLE} {_SINGLE}"}), nic_gpus=2),
     "dgx-a100": Box("DGX, 8 A100", 25e9, 25e9, lanes=12),
     "dgx-h100": Box("DGX, 8 H100 or H200", 25e9, 50e9, lanes=18, in_switch=True),
+    "h100x4": Box("HGX, 4 H100 in a full mesh", 25e9, 50e9, wiring=_mesh(4, 6), gpus=4, host_gpus=4),
     "dgx-b200": Box("DGX, 8 B200", 50e9, 50e9, lanes=18, in_switch=True),
     "nvl72": Box("GB200 NVL72 rack, 18 trays of 4", 50e9, 50e9, 18, in_switch=True, gpus=72, host_gpus=4),
     "mi250x": Box("4 MI250X, 8 dies", 50e9, 25e9, wiring=_MI250X),
-    "mi300x": Box("8 MI300X", 64e9, 50e9, wiring=_ALL_PAIRS),
+    "mi300x": Box("8 MI300X", 64e9, 50e9, wiring=_mesh(8, 1)),
 }
 
 

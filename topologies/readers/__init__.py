@@ -2,7 +2,6 @@
 
 from topologies import json_format
 from topologies.errors import InputError, quoted
-from topologies.files import decode_json
 from topologies.network import Network
 from topologies.pasted import between, cleaned, line_starting
 from topologies.readers import (
@@ -20,14 +19,19 @@ from topologies.readers.machine import Machine
 from topologies.settings import Settings
 
 _JSON = line_starting(r'\{|\[\s*[\[{"\]]')
-_XML = line_starting(r"<[?!a-z]")
+_XML = line_starting(r"<(?:\?xml|!|system|graphml)")
+_MAX_TEXT = 64 * 2**20  # of every format but JSON
 
 
 def read(text: str, settings: Settings, host: Machine | None = None) -> Network | Machine:
     """What a file holds. `host` is the machine that will sit at each host of a fabric."""
+    if len(text) > _MAX_TEXT:
+        if not text[:1000].lstrip().startswith("{"):
+            raise InputError(f"larger than the limit of {_MAX_TEXT // 2**20} MiB for formats other than JSON")
+        return json_format.read(text)
     text = cleaned(text)
     if found := _JSON.search(text):
-        return json_format.parse(decode_json(between(text, found.start(), "}")))
+        return json_format.read(between(text, found.start(), "}"))
     if found := _XML.search(text):
         root = xml_text.parse(text, found.start())
         if root.tag == "system":

@@ -48,6 +48,8 @@ def read(text: str, settings: Settings) -> Network:
                 f"topology: {quoted(fields['topology'][axis])} is not Ring, Switch or FullyConnected"
             )
     settings.assume("as in ASTRA-sim, GB/s is 2^30 bytes a second, and a Ring of 2 is one link")
+    if "forwards" not in settings.options:
+        settings.assume("ranks forward, as in a torus" if forwards else "ranks do not forward (--forwards)")
     return builder.build()
 
 

@@ -19,6 +19,7 @@ _LANE_GBPS = {
     **{"EDR": 25, "HDR": 50, "NDR": 100, "XDR": 200},
 }
 _HOST = re.compile(r"(?!MT\d)([^\s,]+)(?:\s+(HCA[-\w]*|[a-z][-\w]*\d\w*))?")
+_MAX_DESCRIPTION = 200  # a device holds 64 bytes, and a node name map may give more
 
 End = tuple[str, int]
 
@@ -65,9 +66,8 @@ def _records(text: str) -> tuple[dict[str, str], dict[str, str], dict[tuple[End,
     for number, line in enumerate(text.split("\n"), 1):
         if record := START.match(line):
             guid = record[2]
-            (switches if record[1].lower() in ("switch", "rt") else adapters)[guid] = (
-                record[3] or ""
-            ).strip()
+            descriptions = switches if record[1].lower() in ("switch", "rt") else adapters
+            descriptions[guid] = (record[3] or "").strip()[:_MAX_DESCRIPTION]
             check_size(nodes=len(switches) + len(adapters))
         elif re.match(r"\s*\[[0-9]+\]", line):
             if not (port := _PORT.match(line)) or guid is None:

@@ -146,6 +146,9 @@ def _add_stated_links(
     direct: Counter[tuple[int, int]] = Counter()
     for gpu in gpus:
         node = nodes[gpu.pci]
+        for link in gpu.inner.findall("c2c"):  # a Grace superchip's link to its CPU, in MB/s a lane
+            rate, lanes = (whole(link.get(key, ""), f"{key} of <c2c>") for key in ("bw", "count"))
+            builder.link(node, nodes[gpu.cpu], rate * 1e6, settings.unstated_latency(), lanes)
         for link in [*gpu.inner.findall("nvlink"), *gpu.inner.findall("xgmi")]:
             lanes = whole(link.get("count", "1"), f"count of a link of GPU {quoted(_bus(gpu.pci))}")
             target = by_bus.get((gpu.host, link.get("target", "").lower()))

@@ -28,7 +28,7 @@ def read(text: str, settings: Settings) -> Machine:
     gpus = [name for name in devices if name in affinity]
     for name in gpus:
         builder.rank(name, host=machine.HOST)
-    legend = dict(line_starting(r"(NIC\d+): +(\S+)").findall(text))
+    legend = dict(line_starting(r"(NIC\d+):[^\S\n]+(\S+)").findall(text))
     nics = [Nic(builder.switch(name), legend.get(name, name)) for name in devices if name not in affinity]
     _add_nvlinks(builder, settings, gpus, cells)
     _add_pcie(builder, settings, devices, cells, affinity)

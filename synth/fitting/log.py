@@ -1,0 +1,178 @@
+"""The logs of nccl-tests and rccl-tests: tables in every layout, and the JSON of their -J option."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from topologies.errors import InputError, located, quoted
+from topologies.files import FilePath, decode_json, read_text
+from topologies.pasted import cleaned
+
+_MAX_BYTES = 64 * 2**20
+_MAX_LINE = 1000
+_MAX_DEVICES = 1_000_000
+
+_PROGRAM = re.compile(r"Collective test starting:\s+(\S+)", re.IGNORECASE)
+_OPENING = re.compile(r"\bnThreads?:?\s+\d+\s+nGpus", re.IGNORECASE)
+_HEADER = re.compile(r"\b(size|bytes)\s+(count|N)\s+type\b", re.IGNORECASE)
+_DEVICE = re.compile(
+    r"\bRank\s+(\d{1,9})\s+(?:Group\s+(\d{1,9})\s+)?(?:Pid\s+\d+\s+)?on\s+(\S+)\s+device\s+(\d{1,9})\b",
+    re.IGNORECASE,
+)
+_ROW = re.compile(
+    r"(?<![\w.])(\d{1,18})\s+\d+\s+((?:u?int|half|b?float|double|char|fp?8)\w*)(.*)", re.IGNORECASE
+)
+# Time, algbw, busbw and the check. Only a check can follow two decimals without being one itself.
+_TIMING = re.compile(
+    r"(?=\s(\d[\d.]*(?:e\+\d+)?|nan|inf)\s+\d+\.\d+\s+(\d+\.\d+)\s+"
+    r"(n/a|\d+|\d(?:\.\d+)?e[-+]\d+|-?nan|inf)(\*?)(?!\S))",
+    re.IGNORECASE,
+)
+_DEBUG = re.compile(r"\s[NR]CCL (?:INFO|WARN|TRACE)\b")
+# The rounding error that nccl-tests allows for each rank added, where its check is an error and not a count.
+_ROUNDING = {"half": 1e-2, "bfloat16": 1e-2, "float": 1e-5, "double": 1e-12}
+
+
+class Device(NamedTuple):
+    host: str
+    index: int
+    group: int = 0
+
+
+class Timing(NamedTuple):
+    """One half of a row. `error` is how far off the data was, in units of the rounding allowed a rank."""
+
+    seconds: float
+    busbw: float
+    error: float
+
+
+class Row(NamedTuple):
+    """A size in bytes, timed out of place and then in place. A row that was cut off has no timings."""
+
+    size: int
+    timings: list[Timing]
+
+
+@dataclass
+class Run:
+    """One start of a test program. `devices` is by rank."""
+
+    program: str = ""
+    devices: dict[int, Device] = field(default_factory=dict)
+    rows: list[Row] = field(default_factory=list)
+
+
+def read_runs(path: FilePath) -> list[Run]:
+    """The runs in a log that printed at least one row."""
+    text = cleaned(read_text(path, _MAX_BYTES))
+    with located(path):
+        is_json = re.match(r'\s*\{\s*"version"', text)
+        runs = [run for run in ([_json_run(text)] if is_json else _text_runs(text)) if run.rows]
+        if not runs:
+            start = f"it starts with {quoted(text.strip()[:200])}" if text.strip() else "it is empty"
+            raise InputError(f"no nccl-tests row (size, count, type, time, algbw, busbw) was found; {start}")
+    return runs
+
+
+def _lines(text: str) -> Iterator[str]:
+    """The lines less NCCL's debug messages, which also land in the middle of a row."""
+    held = ""
+    for line in text.split("\n"):
+        line = held + " ".join(line.split())[:_MAX_LINE]
+        held = ""
+        if not (debug := _DEBUG.search(line)):
+            yield line
+        elif (row := _ROW.search(before := line[: debug.start()].rsplit(" ", 2)[0])) and len(row[0]) < 200:
+            held = f"{before} "
+    yield held
+
+
+def _text_runs(text: str) -> list[Run]:
+    runs, unit = [Run()], 1e-6
+    for line in _lines(text):
+        program, header = _PROGRAM.search(line), _HEADER.search(line)
+        device = _DEVICE.search(line)
+        if runs[-1].rows and (program or header or device or _OPENING.search(line)):
+            # A header that is only repeated carries on with the same devices.
+            runs.append(Run(runs[-1].program, runs[-1].devices) if header else Run())
+        if program:
+            runs[-1].program = program[1]
+        elif header:
+            unit = 1e-3 if header[1].lower() == "bytes" else 1e-6  # the first layout is in milliseconds
+        elif device:
+            runs[-1].devices[int(device[1])] = Device(device[3], int(device[4]), int(device[2] or 0))
+        elif not line.startswith("#") and (row := _ROW.search(line)):
+            timings = [_timing(found, unit, row[2].lower()) for found in _TIMING.finditer(row[3])]
+            runs[-1].rows.append(Row(int(row[1]), timings[:1] + timings[1:][-1:]))
+    return runs
+
+
+def _timing(found: re.Match[str], unit: float, kind: str) -> Timing:
+    time, busbw, check, flagged = found.groups()
+    error = 0.0 if check.lower() == "n/a" else float(check)
+    if flagged or not error < 1 or (error and kind not in _ROUNDING):
+        error = math.inf
+    seconds = float(time) * unit if time.count(".") < 2 else math.nan
+    return Timing(seconds, float(busbw) * 1e9, error / _ROUNDING.get(kind, 1))
+
+
+class _JsonTiming(msgspec.Struct):
+    time: float | str = math.nan  # the text is "nan"
+    cpu_time: float | str = math.nan
+    bus_bw: float | str = math.nan
+    nwrong: float | None = None
+
+    def timing(self) -> Timing:
+        time, cpu_time, busbw = (
+            math.nan if isinstance(value, str) else value for value in (self.time, self.cpu_time, self.bus_bw)
+        )
+        return Timing((time if time > 0 else cpu_time) * 1e-6, busbw * 1e9, math.inf if self.nwrong else 0.0)
+
+
+class _JsonRow(msgspec.Struct):
+    size: Annotated[int, msgspec.Meta(ge=0, le=10**18)]
+    out_of_place: _JsonTiming | None = None
+    in_place: _JsonTiming | None = None
+
+
+class _JsonDevice(msgspec.Struct):
+    rank: int
+    hostname: str
+    device: int
+    group: int = 0
+
+
+class _JsonConfig(msgspec.Struct):
+    devices: tuple[_JsonDevice, ...] = ()  # the first of each process
+    nthreads: int = 1
+    ngpus: int = 1
+
+
+class _JsonLog(msgspec.Struct):
+    results: list[_JsonRow]
+    args: tuple[str, ...] = ()
+    config: _JsonConfig = msgspec.field(default_factory=_JsonConfig)
+
+
+def _json_run(text: str) -> Run:
+    log: _JsonLog = decode_json(text, _JsonLog)
+    each = max(log.config.nthreads, 1) * max(log.config.ngpus, 1)
+    if each * len(log.config.devices) > _MAX_DEVICES:
+        raise InputError(f"past the limit of {_MAX_DEVICES:,} devices")
+    devices = {
+        first.rank + i: Device(first.hostname, first.device + i, first.group)
+        for first in log.config.devices
+        for i in range(each)
+    }
+    rows = [
+        Row(row.size, [half.timing() for half in (row.out_of_place, row.in_place) if half])
+        for row in log.results
+    ]
+    return Run("".join(log.args[:1]), devices, rows)
