@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 _COMMANDS = (
-    *("topology", "schedule", "bound", "verify", "frontier", "failures", "goodput", "place"),
+    *("topology", "schedule", "bound", "verify", "frontier", "failures", "repair", "goodput", "place"),
     *("fit", "export", "run", "simulate", "compare", "report"),
 )
 

@@ -1,0 +1,101 @@
+"""The schedule to switch to: mapped from a sweep's folder, or searched for from the healthy one."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+
+import numpy as np
+
+from solvers.budget import Budget, Progress
+from synth.bounds import Bound
+from synth.certificate import terms
+from synth.errors import InvalidSchedule
+from synth.problem import Problem, require_connected
+from synth.resilience.classes import carrying
+from synth.resilience.failure import Failure, carried_prices, damaged, renumbering
+from synth.resilience.journal import HEALTHY, Journal, fingerprint
+from synth.resilience.mapping import mapped
+from synth.resilience.rerouting import rerouted
+from synth.result import Result
+from synth.schedule import Schedule
+from synth.synthesis import _require_whole as require_whole
+from synth.synthesis import default_time_limit, solve
+from synth.validity import valid_schedule
+from synth.verifier import check
+from topologies.errors import InputError, quoted
+from topologies.files import FilePath
+from topologies.units import Quantity, parse_time
+
+
+def repair(
+    healthy: Schedule | FilePath,
+    failure: Failure,
+    *,
+    time_limit: Quantity | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Result:
+    """A verified schedule for the network after `failure`, which never costs more than rerouting.
+
+    `healthy` is a schedule, its file, or the folder of a sweep. If the folder has a schedule for the class of
+    this failure, that one is mapped onto it, with no search, and the result's `method` is "mapped". A failure
+    that separates two ranks is an `InputError`.
+
+    >>> healthy = synthesize(topologies.load("torus:3x3"), "allgather", size="1GB")
+    >>> round(repair(healthy.schedule, Failure(links=[("r0", "r1")])).cost / healthy.cost, 2)
+    1.33
+    """
+    if not isinstance(failure, Failure):
+        raise InputError(
+            f"failure: {quoted(failure)} is not a Failure, such as Failure(links=[('r0', 'r1')])"
+        )
+    require_whole("seed", seed, 0)
+    seconds = None if time_limit is None else parse_time(time_limit, "time limit", zero=False)
+    journal = Journal(healthy) if not isinstance(healthy, Schedule) and os.path.isdir(healthy) else None
+    schedule, _ = valid_schedule(journal.folder / HEALTHY if journal else healthy)
+    problem = damaged(schedule.problem, failure)
+    require_connected(problem)
+    if journal and (found := _looked_up(journal, schedule.problem, failure, problem)):
+        return found
+    return repaired(schedule, problem, Budget(seconds or default_time_limit(problem), progress), seed, 1.0)[0]
+
+
+def repaired(
+    healthy: Schedule, problem: Problem, budget: Budget, seed: int, effort: float
+) -> tuple[Result, float | None]:
+    """The best schedule for a damaged problem that is connected, and the cost of merely rerouting."""
+    detour = rerouted(healthy, problem)
+    same_ranks = problem.groups.shape == healthy.problem.groups.shape
+    result = solve(problem, budget, seed=seed, effort=effort, start=healthy if same_ranks else None)
+    if detour and detour[1] <= result.cost:
+        result = replace(result, schedule=detour[0], cost=detour[1], method="rerouted")
+    proof = result.proof
+    if not proof.tight and healthy.prices is not None:
+        old, new = healthy.problem.network, problem.network
+        prices = carried_prices(healthy.prices, old, new, renumbering(old, new))
+        proof = max(proof, Bound(problem, terms(problem, prices), prices, False), key=lambda one: one.value)
+    schedule = replace(result.schedule, prices=proof.prices)
+    return replace(result, schedule=schedule, proof=proof), detour[1] if detour else None
+
+
+def _looked_up(journal: Journal, healthy: Problem, failure: Failure, problem: Problem) -> Result | None:
+    identity = np.arange(len(healthy.network.ids))
+    for solved, figures in journal.finished.items():
+        automorphism = identity if solved == failure else carrying(healthy, solved, failure)
+        if automorphism is None or figures.file is None:
+            continue
+        kept = journal.schedule(figures.file)
+        if fingerprint(kept.problem) != fingerprint(damaged(healthy, solved)):
+            raise InputError(
+                f"{journal.folder / figures.file}: is not the schedule for {quoted(str(solved))}"
+            )
+        schedule = mapped(kept, healthy.network, automorphism, problem)
+        verdict = check(schedule)
+        if verdict.cost is None:
+            raise InvalidSchedule(f"{journal.folder / figures.file}: {verdict.reason}")
+        prices = np.zeros(len(problem.network.src)) if schedule.prices is None else schedule.prices
+        return Result(
+            schedule, verdict.cost, "mapped", Bound(problem, terms(problem, prices), prices, False), {}
+        )
+    return None
