@@ -1,0 +1,135 @@
+"""Start a gloo job on this machine, and end all of it as soon as one process fails.
+
+The caller starts one supervisor, which imports PyTorch once and forks the ranks. They meet through a file
+and talk on loopback. Each also watches a pipe from the caller, so none outlives it.
+"""
+
+import multiprocessing
+import os
+import pickle
+import pkgutil
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from datetime import timedelta
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Any
+
+from topologies.errors import InputError
+
+_GRACE = 1.0  # seconds in which the other ranks notice a failure, so that its cause can be told from them
+
+
+class RankFailed(Exception):
+    """The job did not end. The message continues a sentence about the process."""
+
+    def __init__(self, process: int, what: str) -> None:
+        super().__init__(process, what)
+        self.process, self.what = process, what
+
+    def __str__(self) -> str:
+        return self.what
+
+    @classmethod
+    def of(cls, process: int, error: Exception) -> "RankFailed":
+        return cls(process, f"failed: {' '.join(str(error).split())[:300] or type(error).__name__}")
+
+
+def launch(function: str, arguments: tuple[Any, ...], processes: int, timeout: float) -> Any:
+    """Call the function named "module:name" in each process of a new job. Returns process 0's result."""
+    if not hasattr(os, "fork"):
+        raise InputError("processes cannot be started on this system; use torchrun")
+    environment = os.environ | {
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "OMP_NUM_THREADS": "1",
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    with tempfile.TemporaryDirectory(prefix="synth-run-") as name:
+        folder = Path(name)
+        _store(folder / "job", (function, arguments, processes, timeout))
+        command = [sys.executable, "-P", "-c", f"from {__name__} import supervise; supervise()", name]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as supervisor:
+            status = supervisor.wait()
+        if status:
+            raise RankFailed(0, f"lost its supervisor, which {_ending(status)}")
+        if (folder / "failure").exists():
+            raise _fetch(folder / "failure")
+        return _fetch(folder / "result")
+
+
+def supervise() -> None:
+    """The supervisor's whole program."""
+    import torch.distributed  # noqa: F401
+
+    folder = Path(sys.argv[1])
+    function, arguments, processes, timeout = _fetch(folder / "job")
+    job = pkgutil.resolve_name(function), arguments, folder, processes, timeout
+    fork = multiprocessing.get_context("fork")
+    ranks = [fork.Process(target=_rank, args=(process, *job)) for process in range(processes)]
+    for rank in ranks:
+        rank.start()
+    running, patience = {rank.sentinel: rank for rank in ranks}, None
+    while running and (ended := wait(list(running), patience)):
+        for sentinel in ended:
+            rank = running.pop(sentinel)  # type: ignore[call-overload]
+            rank.join()
+            patience = _GRACE if rank.exitcode else patience or timeout
+    statuses = [rank.exitcode for rank in ranks]
+    for rank in running.values():
+        rank.kill()
+        rank.join()
+    if any(status != 0 for status in statuses):
+        _store(folder / "failure", _cause(folder, statuses))
+
+
+def _rank(
+    process: int, function: Callable[..., Any], arguments: Any, folder: Path, processes: int, timeout: float
+) -> None:
+    import torch.distributed as dist
+
+    threading.Thread(target=_end_with_caller, daemon=True).start()
+    try:
+        store = dist.FileStore(str(folder / "store"), processes)
+        store.set_timeout(timedelta(seconds=timeout))
+        dist.init_process_group(
+            "gloo", store=store, rank=process, world_size=processes, timeout=timedelta(seconds=timeout)
+        )
+        result = function(*arguments)
+        dist.barrier()
+    except Exception as error:
+        _store(folder / f"error{process}", RankFailed.of(process, error))
+        os._exit(1)
+    if process == 0:
+        _store(folder / "result", result)
+    os._exit(0)
+
+
+def _end_with_caller() -> None:
+    os.read(0, 1)
+    os._exit(1)
+
+
+def _cause(folder: Path, statuses: list[int | None]) -> RankFailed:
+    """A process that died without a word, or else the first error, or else one that never ended."""
+    for process, status in enumerate(statuses):
+        if status and not (folder / f"error{process}").exists():
+            return RankFailed(process, _ending(status))
+    errors = [folder / f"error{process}" for process, status in enumerate(statuses) if status]
+    if errors:
+        return _fetch(min(errors, key=lambda path: path.stat().st_mtime_ns))
+    return RankFailed(statuses.index(None), "stopped answering")
+
+
+def _ending(status: int) -> str:
+    return f"was killed by signal {-status}" if status < 0 else f"ended with status {status}"
+
+
+def _store(path: Path, value: object) -> None:
+    path.write_bytes(pickle.dumps(value))
+
+
+def _fetch(path: Path) -> Any:
+    return pickle.loads(path.read_bytes())
