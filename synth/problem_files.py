@@ -7,12 +7,13 @@ from itertools import dropwhile
 from topologies import tables
 from topologies.errors import InputError, located, quoted
 from topologies.files import FilePath, decode_json, read_text
-from topologies.pasted import cleaned
+from topologies.pasted import cleaned, line_starting
 from topologies.units import parse_size
 
 Row = tuple[int, list[str]]  # a line number and its cells
 
 _NUMBER = re.compile(r"[-+.]?[0-9]|[-+]?(nan|inf|infinity)$", re.IGNORECASE)
+_JSON = line_starting(r"[\[{]")
 _NOTHING = ("", "-", "–", "—")
 
 
@@ -34,7 +35,7 @@ def read_sizes(path: FilePath, ranks: Sequence[str] = ()) -> list[list[float]]:
     """
     text = cleaned(read_text(path))
     with located(path):
-        if not text.lstrip().startswith(("[", "{")):
+        if not _JSON.search(text):
             return _table(text, ranks)
         return [
             [parse_size(cell, f"sizes[{s}][{d}]", zero=True) for d, cell in enumerate(row)]
@@ -53,18 +54,9 @@ def _table(text: str, ranks: Sequence[str]) -> list[list[float]]:
     last = text.rstrip().rpartition("\n")[2].strip()
     separator = next((mark for mark in tables.SEPARATORS if mark in last), ",")
     rows = _trimmed(list(tables.rows(text, separator)))
-    (_, top), left = rows[0], [cells[0] for _, cells in rows]
-    extra_rows = len(rows) - len(top)
-    both = not extra_rows and not _NUMBER.match(top[0]) and _are_labels(top[1:]) and _are_labels(left[1:])
-    header, index = (
-        both or (extra_rows == 1 and _are_labels(top)),
-        both or (extra_rows == -1 and _are_labels(left)),
-    )
-    if extra_rows and not (header or index):
-        raise InputError(f"expected a square matrix, found {len(rows)} rows of {len(top)} cells")
-    matrix = [
-        [_size(cell, separator, f"line {line}") for cell in cells[index:]] for line, cells in rows[header:]
-    ]
+    top, left = rows[0][1], [cells[0] for _, cells in rows]
+    header, index = _labelled(top, left)
+    matrix = [[_size(cell, separator, line) for cell in cells[index:]] for line, cells in rows[header:]]
     if not (header or index):
         return matrix
     senders = _order(left[header:] if index else top, ranks)
@@ -78,7 +70,7 @@ def _trimmed(rows: list[Row]) -> list[Row]:
 
     def is_title(row: Row) -> bool:
         filled = [cell for cell in row[1] if cell]
-        return not any(map(_NUMBER.match, filled[:1])) and (len(filled) == 1 or len(row[1]) < width - 1)
+        return not _NUMBER.match(filled[0]) and (len(filled) == 1 or len(row[1]) < width - 1)
 
     if not (rows := list(dropwhile(is_title, rows))):
         raise InputError("expected a matrix of bytes, as JSON or CSV, and found no row of numbers")
@@ -87,12 +79,20 @@ def _trimmed(rows: list[Row]) -> list[Row]:
     for line, cells in rows:
         if len(cells) < width or any(cells[width:]):
             raise InputError(f"line {line}: {quoted(cells)} has {len(cells)} cells, and the last row {width}")
-    used = [place for place in range(width) if any(cells[place] for _, cells in rows)]
-    return (
-        rows
-        if width == len(rows) == len(rows[0][1])
-        else [(line, cells[used[0] : used[-1] + 1]) for line, cells in rows]
-    )
+    used = [place for place in range(width) if width == len(rows) or any(cells[place] for _, cells in rows)]
+    return [(line, cells[used[0] : used[-1] + 1]) for line, cells in rows]
+
+
+def _labelled(top: list[str], left: list[str]) -> tuple[bool, bool]:
+    """Whether the first row holds labels, and whether the first column does."""
+    if not _NUMBER.match(top[0]) and _are_labels(top[1:]) and _are_labels(left[1:]):
+        header = index = True
+    else:
+        header = len(left) == len(top) + 1 and _are_labels(top)
+        index = len(top) == len(left) + 1 and _are_labels(left)
+    if (height := len(left) - header) != (width := len(top) - index):
+        raise InputError(f"expected a square matrix, found {height} rows of {width} cells")
+    return header, index
 
 
 def _are_labels(cells: list[str]) -> bool:
@@ -110,6 +110,8 @@ def _order(labels: list[str], ranks: Sequence[str]) -> list[int]:
     raise InputError(f"the labels {quoted(labels)} are neither the ids of the ranks nor positions from 0")
 
 
-def _size(cell: str, separator: str, where: str) -> float:
-    with located(where):
+def _size(cell: str, separator: str, line: int) -> float:
+    if cell.isdecimal() and len(cell) < 20:
+        return float(cell)
+    with located(f"line {line}"):
         return 0.0 if cell in _NOTHING else parse_size(tables.quantity(cell, separator), zero=True)

@@ -54,7 +54,7 @@ def decode_json(text: str | bytes, shape: Any = Any) -> Any:
     try:
         return msgspec.json.decode(text, type=shape)
     except msgspec.ValidationError as error:
-        raise InputError(str(error)) from None
+        raise InputError(f"{error}{_near(text, str(error))}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"not valid JSON: {error}{_near(text, str(error))}") from None
     except RecursionError:
@@ -62,10 +62,14 @@ def decode_json(text: str | bytes, shape: Any = Any) -> Any:
 
 
 def _near(text: str | bytes, message: str) -> str:
-    """The line and the text around the byte that a decoder's message names."""
-    if not (found := re.search(r"byte (\d+)", message)):
+    """The line and the text around the byte, or the endless number, that a decoder's message names."""
+    data = text.encode() if isinstance(text, str) else text
+    if byte := re.search(r"byte (\d+)", message):
+        at = int(byte[1])
+    elif "out of range" in message and (huge := re.search(rb"\d[eE]\+?\d{3}|(?<!\d)\d{300}", data)):
+        at = huge.start()
+    else:
         return ""
-    data, at = text.encode() if isinstance(text, str) else text, int(found[1])
     line = data.count(b"\n", 0, at) + 1
     return f", in line {line} near {quoted(data[max(at - 30, 0) : at + 15].decode(errors='replace'))}"
 

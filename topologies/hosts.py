@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 from topologies.builder import Builder, check_size
-from topologies.errors import InputError, quoted, suggestion
+from topologies.errors import InputError, quoted
 from topologies.network import Network
 from topologies.readers import hostlist
 from topologies.readers.machine import Machine, Nic
@@ -18,15 +18,9 @@ Port = tuple[int, int]  # a rank of the fabric, and the node at its cable's othe
 def only(network: Network, names: str) -> Network:
     """The network with the ranks of these hosts alone, less the switches that then lead nowhere."""
     hosts = {rank: _host(network, rank) for rank in network.ranks.tolist()}
-    known = set(hosts.values())
-    for name in hostlist.expand(names):
-        if name not in known and not hostlist.is_pattern(name):
-            raise InputError(f"only-hosts: unknown host {quoted(name)}{suggestion(name, known)}")
-    wanted = hostlist.matcher(names)
+    chosen = hostlist.chosen_hosts(names, set(hosts.values()))
     kept = ~network.is_rank
-    kept[[rank for rank, host in hosts.items() if wanted(host)]] = True
-    if not (kept & network.is_rank).any():
-        raise InputError(f"only-hosts: {quoted(names)} matches no host")
+    kept[[rank for rank, host in hosts.items() if host in chosen]] = True
     pairs = np.unique(np.sort([network.src, network.dst], axis=0), axis=1)
     while True:
         degree = np.bincount(pairs[:, kept[pairs].all(axis=0)].ravel(), minlength=len(kept))

@@ -104,7 +104,10 @@ class Network:
 
     def without_node(self, name: str) -> Network:
         """The network less one rank or switch and its links."""
-        return self.among(np.arange(len(self.ids)) != self.node(name))
+        kept = np.arange(len(self.ids)) != self.node(name)
+        if not self.is_rank[kept].any():
+            raise InputError("no rank remains")
+        return self.among(kept)
 
     def among(self, kept: Bools) -> Network:
         """The nodes that a mask keeps, and the links between them."""
@@ -121,6 +124,15 @@ class Network:
             src=number[inner.src],
             dst=number[inner.dst],
         )
+
+    def split(self) -> tuple[str, str] | None:
+        """Two ranks that cannot exchange data, even with all other ranks relaying, if there are any."""
+        from scipy.sparse import csgraph, csr_array
+
+        graph = csr_array((self.lanes, (self.src, self.dst)), shape=(len(self.ids),) * 2)
+        parts = csgraph.connected_components(graph, connection="strong")[1][self.ranks]
+        apart = self.ranks[parts != parts[:1]]
+        return (self.ids[self.ranks[0]], self.ids[apart[0]]) if len(apart) else None
 
     def save(self, path: FilePath) -> None:
         """Write the network as a synth-topology JSON file."""

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 
 from topologies.errors import InputError, quoted
@@ -29,6 +30,7 @@ def rows(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
 
 def quantity(cell: str, separator: str, unit: str = "") -> str:
     """A cell as `topologies.units` reads it: no digit grouping, a decimal point, `unit` if it has none."""
+    cell = unicodedata.normalize("NFKC", cell)
     if not (digits := _DIGITS.match(cell)):
         return cell
     number, rest = digits[0], cell[digits.end() :]

@@ -10,7 +10,7 @@ import click
 
 from synth.cli.network_options import network_options
 from synth.cli.options import file_option, json_option
-from synth.cli.output import emit, table
+from synth.cli.output import emit, table, warn
 
 if TYPE_CHECKING:
     from topologies import Network
@@ -42,6 +42,10 @@ def command(
     if source is None:
         raise click.UsageError("Give a NETWORK, or --list to see the built-in ones.")
     network = load_network(source)
+    if apart := network.split():
+        warn(
+            f"The network is split, as between ranks {apart[0]} and {apart[1]}: a group must lie in one part."
+        )
     if output is not None:
         network.save(output)
     counts = {
@@ -80,12 +84,12 @@ def _summary(network: Network, counts: dict[str, int]) -> Iterator[str]:
     columns = (network.is_rank[network.src] * 1 + network.is_rank[network.dst], network.lanes)
     kinds = list(zip(*(c.tolist() for c in (*columns, network.bandwidth, network.latency)), strict=True))
     example = {kind: link for link, kind in reversed(list(enumerate(kinds)))}
-    rows = [("links", "between", "bandwidth", "latency", "such as")]
+    rows: list[tuple[object, ...]] = [("links", "between", "bandwidth", "latency", "such as")]
     for kind, count in Counter(kinds).most_common(_KINDS_SHOWN):
         ranks, lanes, bandwidth, latency = kind
         ends = ",".join(network.ids[column[example[kind]]] for column in (network.src, network.dst))
         between = ("switches", "rank and switch", "ranks")[ranks]
-        rows.append((count, between, f"{lanes} x {format_bandwidth(bandwidth)}", format_time(latency), ends))  # type: ignore[arg-type]
+        rows.append((count, between, f"{lanes} x {format_bandwidth(bandwidth)}", format_time(latency), ends))
     yield from table(rows)
     if len(example) > _KINDS_SHOWN:
         yield f"and {len(example) - _KINDS_SHOWN:,} rarer kinds of link"

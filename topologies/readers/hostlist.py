@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from itertools import product
 
-from topologies.errors import InputError, quoted
+from topologies.errors import InputError, quoted, suggestion
 from topologies.network import MAX_NODES
 
 _ITEM = re.compile(r"(?:[^\[\],\s]|\[[^\[\]]*\])+")
@@ -35,11 +35,21 @@ def expand(text: str) -> list[str]:
 def matcher(text: str) -> Callable[[str], bool]:
     """Tells whether a name is in a list, in which * and ? are wildcards."""
     names = set(expand(text))
-    patterns = [name for name in names if is_pattern(name)]
+    patterns = [name for name in names if _is_pattern(name)]
     return lambda name: name in names or any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def is_pattern(name: str) -> bool:
+def chosen_hosts(text: str, hosts: Collection[str]) -> set[str]:
+    """The hosts that the option `only_hosts` names. Each name in it must exist."""
+    for name in expand(text):
+        if name not in hosts and not _is_pattern(name):
+            raise InputError(f"only-hosts: unknown host {quoted(name)}{suggestion(name, hosts)}")
+    if not (chosen := set(filter(matcher(text), hosts))):
+        raise InputError(f"only-hosts: {quoted(text)} matches no host")
+    return chosen
+
+
+def _is_pattern(name: str) -> bool:
     return "*" in name or "?" in name
 
 

@@ -16,6 +16,7 @@ _HEADLESS = re.compile(r"[0-9.,]+\s*[kmgt]i?b(ps|/s)|[0-9.]+e\+?[0-9]+|[0-9]{7,}
 _MAX_LINES_ABOVE = 100
 
 Layout = tuple[str, int, list[str]]
+Columns = dict[str, tuple[int, str]]  # the place and unit of each known column
 
 
 def layout(text: str) -> Layout | None:
@@ -43,29 +44,18 @@ def read(text: str, settings: Settings, found: Layout) -> Network:
     columns = _columns(labels, settings)
     nodes: dict[str, dict[str, str]] = {}
     links = []
-    for number, cells in tables.rows(
-        "\n" * header_line + "".join(text.split("\n", header_line)[header_line:]), separator
-    ):
+    body = "\n" * header_line + "".join(text.split("\n", header_line)[header_line:])
+    for number, cells in tables.rows(body, separator):
         if cells == labels or cells[0].startswith("#"):
             continue
         with located(f"line {number}"):
-            if any(cells[len(labels) :]):
-                raise InputError(
-                    f"{quoted(separator.join(cells))} has more cells than the {len(labels)} columns"
-                )
-            fields = {
-                key: tables.quantity(cells[i], separator, unit) if key in _COLUMNS[2:5] else cells[i]
-                for key, (i, unit) in columns.items()
-                if i < len(cells) and cells[i]
-            }
-            for end in ("src", "dst"):
-                if end not in fields:
-                    raise InputError(f"{quoted(separator.join(cells))} has no {end}")
-                node = nodes.setdefault(fields[end], {})
-                if (kind := fields.get(f"{end}_kind", "").lower()) and node.setdefault("kind", kind) != kind:
-                    raise InputError(f"{quoted(fields[end])} is a {kind} here and a {node['kind']} above")
+            fields = _fields(cells, separator, columns, len(labels))
+            _note_ends(fields, nodes)
             links.append((number, fields))
             check_size(nodes=len(nodes), links=len(links))
+    ends = [labels[columns[end][0]] for end in ("src", "dst")]
+    if both := [label for label in ends if label in nodes and len(label) == 1]:
+        raise InputError(f"{quoted(both[0])} is both a column and a node: start the file with src,dst,...")
     builder = Builder()
     link_list.add_nodes(builder, settings, nodes)
     for number, fields in links:
@@ -76,9 +66,31 @@ def read(text: str, settings: Settings, found: Layout) -> Network:
     return builder.build(parallel=False)
 
 
-def _columns(labels: list[str], settings: Settings) -> dict[str, tuple[int, str]]:
-    """The place and unit of each known column."""
-    columns: dict[str, tuple[int, str]] = {}
+def _fields(cells: list[str], separator: str, columns: Columns, width: int) -> dict[str, str]:
+    if any(cells[width:]):
+        raise InputError(f"{quoted(separator.join(cells))} has more cells than the {width} columns")
+    fields = {
+        key: tables.quantity(cells[i], separator, unit) if key in _COLUMNS[2:5] else cells[i]
+        for key, (i, unit) in columns.items()
+        if i < len(cells) and cells[i]
+    }
+    for end in ("src", "dst"):
+        if end not in fields:
+            raise InputError(f"{quoted(separator.join(cells))} has no {end}")
+        if re.search(r"[\x00-\x1f]", fields[end]):
+            raise InputError(f"{end}: {quoted(fields[end])} has a control character")
+    return fields
+
+
+def _note_ends(fields: dict[str, str], nodes: dict[str, dict[str, str]]) -> None:
+    for end in ("src", "dst"):
+        node = nodes.setdefault(fields[end], {})
+        if (kind := fields.get(f"{end}_kind", "").lower()) and node.setdefault("kind", kind) != kind:
+            raise InputError(f"{quoted(fields[end])} is a {kind} here and a {node['kind']} above")
+
+
+def _columns(labels: list[str], settings: Settings) -> Columns:
+    columns: Columns = {}
     for place, label in enumerate(labels):
         key, unit = link_list.meaning(label)
         if key in columns:

@@ -1,6 +1,7 @@
 """Nodes and links described by labelled values, as the columns of a CSV file or a graph's attributes are."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -31,7 +32,7 @@ _SWITCH_NAME = re.compile(
 @lru_cache(maxsize=1024)
 def meaning(label: str) -> tuple[str, str]:
     """The field that a label names, or "", and the unit in it: `Speed (Gbps)` is bandwidth in Gbps."""
-    words = re.sub(r"[-\s_()\[\]#]+", "_", label[:100]).strip("_")
+    words = re.sub(r"[-\s_()\[\]#]+", "_", unicodedata.normalize("NFKC", label[:100])).strip("_")
     for key, pattern in _LABELS.items():
         unit = "(?:_(?:in_)?(.+))?" if key in ("bandwidth", "latency") else "()"
         if found := re.fullmatch(f"(?:{pattern}){unit}", words, re.IGNORECASE):

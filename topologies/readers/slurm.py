@@ -34,13 +34,14 @@ class _Switch(NamedTuple):
 def read(text: str, settings: Settings, machine: Machine | None) -> Network:
     """The fabric. With a machine, a host has a rank for each NIC, which `hosts.populate` then replaces."""
     tree = _tree(text, settings)
-    wanted = hostlist.matcher(settings.get("only_hosts") or "*")
     leaves = defaultdict(list)
     for name, switch in tree.items():
         for host in switch.hosts:
             leaves[host].append(name)
     check_size(nodes=len(leaves))
-    _join_parts(tree, [above for host, above in leaves.items() if wanted(host)], settings)
+    only = settings.get("only_hosts")
+    wanted = leaves if only is None else hostlist.chosen_hosts(only, leaves)
+    _join_parts(tree, [above for host, above in leaves.items() if host in wanted], settings)
     rates = [nic.rate for nic in machine.nics] if machine else [None]
     speeds = [
         rate or settings.unstated_bandwidth("each host's or NIC's link to its switch") for rate in rates
@@ -50,7 +51,7 @@ def read(text: str, settings: Settings, machine: Machine | None) -> Network:
     below: dict[str, float] = defaultdict(float)
     for host, above in leaves.items():
         ids = [f"{host}/{k}" for k in range(len(speeds))] if machine else [host]
-        ranks = [builder.rank(name, host=host) for name in ids] if wanted(host) else []
+        ranks = [builder.rank(name, host=host) for name in ids] if host in wanted else []
         for k in range(max(len(speeds), len(above))):
             leaf, nic = above[k % len(above)], k % len(speeds)
             below[leaf] += speeds[nic]
