@@ -15,8 +15,9 @@ class Tasks(NamedTuple):
     """Task t moves `amount[t]` through all of `uses[use_start[t]:use_start[t + 1]]` at one rate, and is done
     `delay[t]` later. It starts when the tasks before it are done: `before[i]` comes before `after[i]`.
 
-    The tasks of one `queue` move one at a time: of those that are ready, the lowest number first. Where
-    a crowd of tasks ends one by one, the room that they leave is shared out once in `grain` seconds.
+    The tasks of one `queue` have the same resources and move one at a time: the lowest number that is ready,
+    which interrupts a higher one. Where a crowd of tasks ends one by one, the room that they leave is shared
+    out once in `grain` seconds.
     """
 
     amount: Floats
@@ -37,6 +38,7 @@ class _Sharing(NamedTuple):
     user_stop: Ints
     users: Ints
     rate: Floats  # infinite until a task gets its first share
+    left: Floats  # the amount that a task had to go when it last stood still
     phase: Ints
     open: np.ndarray  # tasks whose rate is being worked out
     listed: np.ndarray  # resources in `region`
@@ -55,6 +57,7 @@ def run(tasks: Tasks) -> tuple[Floats, Floats]:
         user_stop=user_start[:-1].copy(),
         users=np.empty(len(tasks.uses), np.int64),
         rate=np.full(count, np.inf),
+        left=tasks.amount.astype(float),
         phase=np.full(count, _WAITING, np.int8),
         open=np.zeros(count, np.bool_),
         listed=np.zeros(resources, np.bool_),
@@ -109,10 +112,10 @@ def _run(
 ) -> tuple[Floats, Floats]:
     count, phase, use_start, uses = len(waits), state.phase, tasks.use_start, tasks.uses
     listed, region, user_stop = state.listed, state.region, state.user_stop
-    began, done = np.zeros(count), np.zeros(count)
+    began, done = np.full(count, np.inf), np.zeros(count)
     due = np.full(2 * count, np.inf)
     head = queue_start.copy()
-    busy = np.zeros(len(head), np.bool_)
+    moving = np.full(len(head), -1)
     stirred = np.empty(2 * count, np.int64)
     for task in range(count):
         if not waits[task]:
@@ -139,19 +142,27 @@ def _run(
                     phase[task] = _READY
                     _put(due, task, np.inf)
                     continue
-                busy[tasks.queue[task]], phase[task] = False, _LANDING
+                moving[tasks.queue[task]], phase[task] = -1, _LANDING
                 _put(due, task, now + tasks.delay[task])
                 floor = min(floor, state.rate[task])
                 for i in range(use_start[task], use_start[task + 1]):
                     size = _enlist(uses[i], listed, region, size)
         for queue in stirred[:queues]:
-            for place in range(head[queue], head[queue] if busy[queue] else queue_start[queue + 1]):
-                task = queued[place]
+            for place in range(head[queue], queue_start[queue + 1]):
+                task, other = queued[place], moving[queue]
+                if 0 <= other <= task:
+                    break
                 if phase[task] > _READY and place == head[queue]:
                     head[queue] += 1
                 if phase[task] != _READY:
                     continue
-                began[task], busy[queue], phase[task], next_sharing = now, True, _FLOWING, now
+                if other >= 0:  # it has the same resources, which are listed below
+                    state.left[other] = (due[count + other] - now) * state.rate[other]
+                    floor = min(floor, state.rate[other])
+                    phase[other], state.rate[other] = _READY, np.inf
+                    _put(due, other, np.inf)
+                began[task] = min(began[task], now)
+                moving[queue], phase[task], next_sharing = task, _FLOWING, now
                 for i in range(use_start[task], use_start[task + 1]):
                     used = uses[i]
                     state.users[user_stop[used]] = task
@@ -173,7 +184,7 @@ def _share(tasks: Tasks, state: _Sharing, due: Floats, size: int, floor: float, 
     No task that came or went has a rate below `floor`. Filling runs as before up to that level, so slower
     tasks keep their rates. Returns how many others there were.
     """
-    user_start, user_stop, users, rate, phase, is_open, listed, region, room, rivals, shares = state
+    user_start, user_stop, users, rate, left, phase, is_open, listed, region, room, rivals, shares = state
     use_start, uses = tasks.use_start, tasks.uses
     seen = opened = 0
     while seen < size:
@@ -217,7 +228,7 @@ def _share(tasks: Tasks, state: _Sharing, due: Floats, size: int, floor: float, 
                 rivals[uses[i]] -= 1
             if abs(rate[task] - share) > share * _TIE:
                 fresh = rate[task] == np.inf
-                left = tasks.amount[task] if fresh else (due[len(rate) + task] - now) * rate[task]
+                amount = left[task] if fresh else (due[len(rate) + task] - now) * rate[task]
                 rate[task] = share
-                _put(due, task, now + left / share)
+                _put(due, task, now + amount / share)
     return opened

@@ -13,7 +13,7 @@ from synth.simulator.dependencies import dependencies
 from synth.simulator.flows import Tasks, run
 from synth.simulator.traffic import Hops, ends, hops, owners, runs
 from synth.verifier.costs import transfer_bytes
-from topologies.compiled import Floats, Ints, offsets
+from topologies.compiled import Bools, Floats, Ints, offsets
 from topologies.errors import InputError
 
 MAX_HOPS = 20_000_000
@@ -63,7 +63,7 @@ def _tasks(schedule: Schedule, packet: float, barrier: bool) -> tuple[Tasks, Int
     else:
         earlier, later, sends = dependencies(schedule)
         edges.append((add[earlier], np.where(sends, later, add[later])))
-        leader = _first_on_connection(schedule, table)
+        leader = _first_on_connection(schedule, table, stored)
         queue = np.concatenate([leader, add, gate, flow + (first_flow[leader] - first_flow)[transfer]])
 
     (sender_start, senders), (receiver_start, receivers) = ends(schedule)
@@ -113,11 +113,11 @@ def _hop_order(schedule: Schedule, table: Hops, transfers: Ints, first_flow: Int
     return table.place[joints[chosen]] + shift, table.place[joints[chosen] + 1] + shift
 
 
-def _first_on_connection(schedule: Schedule, table: Hops) -> Ints:
-    """For each transfer, the first one with the same links. Those of one step are separate connections."""
+def _first_on_connection(schedule: Schedule, table: Hops, stored: Bools) -> Ints:
+    """For each transfer, the first one with the same flows. Those of one step are separate connections."""
     tags = np.random.default_rng(0).integers(0, 2**64, len(schedule.problem.network.src), np.uint64)
     _, path = np.unique(np.add.reduceat(tags[table.links], table.start[:-1]), return_inverse=True)
-    path = path[schedule.way]
+    path = 2 * path[schedule.way] + stored
     key = path * len(schedule) + owners(schedule.step_start)
     order = np.argsort(key, kind="stable")
     repeat = np.empty_like(order)

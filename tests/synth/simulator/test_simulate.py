@@ -16,6 +16,7 @@ from synth.cli import main
 from synth.simulator import simulate
 from synth.simulator.ecmp import hashed
 from synth.verifier import check, step_costs
+from tests.schedules import loaded, random_file
 
 M, T, A = 1e6, 1e-3, 1e-6
 STORED = {"switching": "store-and-forward"}
@@ -151,6 +152,29 @@ def test_a_waiting_message_does_not_block_its_connection(written):
     sizes = [[0, 0, M], [0, 0, M], [0, 0, 0]]
     path = written("ab bc", "alltoallv", [[("ab", 2, 3)], [("bc", 2, 3)], [("bc", 5, 6)]], sizes=sizes)
     assert simulate(path, barrier=False).starts == pytest.approx([0, T + A, 0])
+
+
+def test_an_earlier_step_interrupts_a_later_one_on_its_connection(written):
+    sizes = [[0, 0, M], [0, 0, 3 * M], [0, 0, 0]]
+    path = written("ab bc", "alltoallv", [[("ab", 2, 3)], [("bc", 2, 3)], [("bc", 5, 6)]], sizes=sizes)
+    result = simulate(path, barrier=False)
+    assert result.starts == pytest.approx([0, T + A, 0])
+    assert result.ends == pytest.approx([T + A, 2 * T + 2 * A, 4 * T + A])
+
+
+@settings(max_examples=30)
+@given(st.integers(0, 2**32), st.sampled_from(["allgather", "alltoall", "broadcast"]))
+def test_between_neighbours_no_transfer_ends_later_without_barriers(seed, collective):
+    schedule = loaded(
+        random_file(seed, collective, topologies.load("mesh:2x3,forwards=no")) | {"overhead": 0}
+    )
+    assert (simulate(schedule, barrier=False).ends <= simulate(schedule).ends * (1 + 1e-9)).all()
+
+
+def test_a_message_within_one_packet_waits_for_no_stranger(written):
+    steps = [[("aXb", 0, 4), ("aYc", 0, 5)], [("aXb", 4, 5)]]
+    path = written("aX Xb aY Yc", "broadcast", steps, {"aY": 1e8}, slices=5)
+    assert simulate(path, **STORED, packet=M / 5, barrier=False).ends[2] == pytest.approx(0.8 * T + 2 * A)
 
 
 def test_ecmp_collides_for_half_the_seeds(written):
