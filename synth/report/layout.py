@@ -1,6 +1,7 @@
 """Where to draw each node: a lattice for grids, tiers for switches, and springs for the rest."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -67,6 +68,7 @@ def _rank_order(network: Network) -> Ints:
 
 def _lattice(network: Network, lattice: Grid) -> tuple[np.ndarray, np.ndarray]:
     """The two longest axes span the page, the third runs aslant, and further ones and pods make panels."""
+    lattice = _first_rank_in_a_corner(lattice)
     shape, at = np.array(lattice.shape), lattice.coordinates
     drawn = list(range(lattice.pods > 1, len(shape)))[::-1][:3]
     step = np.zeros(len(shape), complex)
@@ -84,6 +86,14 @@ def _lattice(network: Network, lattice: Grid) -> tuple[np.ndarray, np.ndarray]:
 
     _place_switches(network, points)
     return points, _stubs(network, lattice, step)
+
+
+def _first_rank_in_a_corner(lattice: Grid) -> Grid:
+    """A plain torus has no corner of its own, so it is turned to begin where the user's list does."""
+    if lattice.twist.any():
+        return lattice
+    origin = lattice.coordinates[0] * lattice.wraps
+    return replace(lattice, coordinates=(lattice.coordinates - origin) % lattice.shape)
 
 
 def _place_switches(network: Network, points: np.ndarray) -> None:
