@@ -54,7 +54,8 @@ def detours(
                 backwards.append(target)
             counts[flow] = len(backwards) - before
     nodes, at = np.empty(len(backwards), np.int32), 0
-    for count in counts:
+    for flow in range(len(ends)):
+        count = counts[flow]
         for i in range(count):
             nodes[at + i] = backwards[at + count - 1 - i]
         at += count

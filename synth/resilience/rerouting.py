@@ -28,7 +28,7 @@ class _Moves(NamedTuple):
     stop: Ints
 
     def only(self, kept: Ints) -> _Moves:
-        return _Moves(*(column[kept] for column in self))
+        return _Moves._make(column[kept] for column in self)
 
 
 def rerouted(healthy: Schedule, problem: Problem) -> tuple[Schedule, float] | None:
@@ -57,7 +57,8 @@ def _mended(schedule: Schedule) -> Schedule | None:
     load = np.bincount(links[links >= 0], carried[links >= 0], len(problem.network.src)).astype(np.float64)
     moves = _moves(schedule)
     cut, detour = _distinct(ways, moves.route[broken[moves.route]])
-    found = _detours(problem, ways, cut, np.bincount(detour[detour >= 0], weight[detour >= 0]), load)
+    flow = np.bincount(detour[detour >= 0], weight[detour >= 0]).astype(np.float64)
+    found = _detours(problem, ways, cut, flow, load)
     if found is None:
         return None
     first_leg, leg_start, leg_nodes = found
@@ -78,7 +79,7 @@ def _follow(problem: Problem, ways: Ways) -> tuple[Ints, Bools]:
     links = np.where((here < 0) | (there < 0), -1, problem.network.find_links(here, there))
     gap = links < 0
     gap[ways.route_start[1:] - 1], links[ways.route_start[1:] - 1] = False, -1
-    return links, np.diff(offsets(gap)[ways.route_start]) > 0
+    return links, np.logical_or.reduceat(gap, ways.route_start[:-1])
 
 
 def _moves(schedule: Schedule) -> _Moves:
@@ -124,7 +125,8 @@ def _detours(
     begins = relays.copy()
     begins[starts[:-1]] = True
     place = offsets(1 + relays)  # a relay stands twice: it ends one leg and begins the next
-    return offsets(begins)[starts], np.append(place[1:][begins] - 1, place[-1]), nodes.repeat(1 + relays)
+    first_leg = np.searchsorted(np.flatnonzero(begins), starts)
+    return first_leg, np.append(place[1:][begins] - 1, place[-1]), nodes.repeat(1 + relays)
 
 
 def _along_legs(moves: _Moves, detour: Ints, first_leg: Ints) -> _Moves:
@@ -187,5 +189,5 @@ def _transfers(moves: _Moves, routes: Ways) -> tuple[Ways, Ints, _Moves]:
         offsets(lengths),
         routes.nodes[spans(routes.route_start[listed], lengths)],
     )
-    way = np.append(offsets(used)[moves.route[plain]], used.sum() + tree_way)
+    way = np.append(np.cumsum(used)[moves.route[plain]] - 1, used.sum() + tree_way)
     return ways, way, moves.only(np.append(plain, branches[heads]))

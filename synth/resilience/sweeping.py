@@ -179,7 +179,7 @@ class _Run:
         if folder is not None:
             yield Journal.begin(folder, settings)
             return
-        with scratch(settings, cases) as journal:
+        with scratch(settings, cases or []) as journal:
             yield journal
 
     def _healthy(self, result: Result | None, journal: Journal | None) -> tuple[Figures, Schedule | None]:

@@ -34,7 +34,7 @@ def free_group(network: Network, ranks: Ints, blocks: Ints | None = None, orbits
     if orbits is None:
         orbits = symmetry(network, np.isin(np.arange(n), ranks).astype(np.int64), blocks).node_orbits
     most = math.gcd(*np.bincount(orbits)[np.unique(orbits[ranks])].tolist())
-    best = np.empty((0, n), np.int32), 1
+    best: tuple[Ints, int] = np.empty((0, n), np.int32), 1
     if most > 1:
         colour, relations = describe(network, orbits, blocks)
         seeds = count()

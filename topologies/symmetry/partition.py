@@ -29,13 +29,13 @@ class Partition(NamedTuple):
     waiting: Ints
     touched: Ints  # the first TOUCHED nodes here are the next to be split off, by their keys
     key: Ints
-    count: Ints  # CELLS, SETTLED, TOUCHED and WORK
+    tally: Ints  # CELLS, SETTLED, TOUCHED and WORK
 
 
 def equitable(graph: Graph) -> Partition:
     """The coarsest equitable partition that keeps the graph's colours apart."""
     n = len(graph.colour)
-    part = Partition(*np.zeros((9, n + 1), np.int64), np.array([1, 0, n, 0]))
+    part = Partition._make([*np.zeros((9, n + 1), np.int64), np.array([1, 0, n, 0])])
     part.order[:] = part.place[:] = part.touched[:] = np.arange(n + 1)
     part.key[:n] = graph.colour
     part.end[0], part.waiting[0] = n, 1
@@ -57,15 +57,15 @@ def settle(graph: Graph, part: Partition, trace: Ints, compare: np.bool_) -> boo
 
     A hash of each round is written to `trace`, or compared with it: False as soon as one differs.
     """
-    order, _, cell, end, _, queue, waiting, touched, key, count = part
+    order, _, cell, end, _, queue, waiting, touched, key, tally = part
     _split(part)
-    while count[SETTLED] < count[CELLS]:
-        splitter = queue[count[SETTLED]]
+    while tally[SETTLED] < tally[CELLS]:
+        splitter = queue[tally[SETTLED]]
         waiting[splitter] = 0
         seen, size = splitter, 0
         for at in range(splitter, end[splitter]):
             first, last = graph.start[order[at]], graph.start[order[at] + 1]
-            count[WORK] += 1 + last - first
+            tally[WORK] += 1 + last - first
             for arc in range(first, last):
                 node = graph.neighbour[arc]
                 if end[cell[node]] - cell[node] == 1:
@@ -75,22 +75,22 @@ def settle(graph: Graph, part: Partition, trace: Ints, compare: np.bool_) -> boo
                     touched[size] = node
                     size += 1
                 key[node] += graph.weight[arc]
-        count[TOUCHED] = size
+        tally[TOUCHED] = size
         if size:
             seen += _split(part)
-        seen += count[CELLS]
-        if compare and trace[count[SETTLED]] != seen:
+        seen += tally[CELLS]
+        if compare and trace[tally[SETTLED]] != seen:
             return False
-        trace[count[SETTLED]] = seen
-        count[SETTLED] += 1
+        trace[tally[SETTLED]] = seen
+        tally[SETTLED] += 1
     return True
 
 
 @compiled
 def _split(part: Partition) -> int:
     """Give the touched nodes of each key a cell of their own, and return a hash of the keys."""
-    order, place, cell, end, trail, queue, waiting, touched, key, count = part
-    size, seen = count[TOUCHED], 0
+    order, place, cell, end, trail, queue, waiting, touched, key, tally = part
+    size, seen = tally[TOUCHED], 0
     for i in range(size):
         node = touched[i]
         key[node] = (cell[node] << _KEY_BITS) + key[node] % (1 << _KEY_BITS)
@@ -111,10 +111,10 @@ def _split(part: Partition) -> int:
                 order[place[node]], place[other] = other, place[node]
                 order[at], place[node], cell[node] = node, at, new
             end[new], end[old], waiting[new] = end[old], new, 1
-            trail[count[CELLS]] = queue[count[CELLS]] = new
+            trail[tally[CELLS]] = queue[tally[CELLS]] = new
             if largest < 0 or i - first > end[queue[largest]] - queue[largest]:
-                largest = count[CELLS]
-            count[CELLS] += 1
+                largest = tally[CELLS]
+            tally[CELLS] += 1
         # The neighbours in one piece follow from those in the others, so the largest need not be queued.
         if largest >= 0 and not waiting[old] and end[queue[largest]] - queue[largest] > end[old] - old:
             waiting[queue[largest]], waiting[old], queue[largest] = 0, 1, old
@@ -140,11 +140,11 @@ def _sort(nodes: Ints, key: Ints, size: int) -> None:
 @compiled
 def undo(part: Partition, cells: int) -> None:
     """Join the latest cells again, until `cells` are left."""
-    for made in range(part.count[CELLS] - 1, cells - 1, -1):
+    for made in range(part.tally[CELLS] - 1, cells - 1, -1):
         new = part.trail[made]
         old = part.cell[part.order[new - 1]]
         for at in range(new, part.end[new]):
             part.cell[part.order[at]] = old
         part.end[old] = part.end[new]
         part.waiting[part.queue[made]] = 0
-    part.count[CELLS] = part.count[SETTLED] = cells
+    part.tally[CELLS] = part.tally[SETTLED] = cells

@@ -27,15 +27,15 @@ class Search:
         self._left = equitable(graph)
         self._right = Partition(*(column.copy() for column in self._left))
         self.cells = self._left.cell[:-1].copy()
-        self.discrete = self._left.count[CELLS] >= len(self.cells)
+        self.discrete = self._left.tally[CELLS] >= len(self.cells)
         self._refuted = np.zeros(len(self.cells), np.bool_)
 
     def draw(self, aim: Ints, orbit: Ints, seed: int, patience: int) -> Ints | None:
         """An automorphism, or None if there is none, or none within `patience` passes over the graph."""
-        n, cells = len(self.cells), self._left.count[CELLS]
+        n, cells = len(self.cells), self._left.tally[CELLS]
         if aim.any():
             self._refuted[:] = False
-        self._right.count[WORK] = 0
+        self._right.tally[WORK] = 0
         limit = patience * (len(self.graph.neighbour) + n + 1000)
         image = None
         if _descend(self.graph, self._left, self._right, aim, orbit, self._refuted, seed, limit):
@@ -64,7 +64,7 @@ def _descend(
     stack = np.zeros((n + 1, 6), np.int64)
     depth, node, origin, length = -1, -1, -1, 0
     while True:
-        if left.count[CELLS] < n:
+        if left.tally[CELLS] < n:
             while node >= 0 and left.end[left.cell[node]] - left.cell[node] == 1:
                 node, length = -1 if node == origin else right.order[left.cell[node]], length + 1
             if node < 0:
@@ -73,13 +73,13 @@ def _descend(
             depth += 1
             level = stack[depth]
             level[0], level[1], level[2], level[3] = node, origin, length, _UNTRIED
-            level[4], level[5] = left.cell[node], left.count[CELLS]
-            left.touched[0], left.count[TOUCHED] = node, 1
+            level[4], level[5] = left.cell[node], left.tally[CELLS]
+            left.touched[0], left.tally[TOUCHED] = node, 1
             settle(graph, left, trace, np.bool_(False))  # a bare False would compile a copy
         elif _all_beside(graph, left, right, aim):
             return True
         while True:
-            if depth < 0 or right.count[WORK] > limit:
+            if depth < 0 or right.tally[WORK] > limit:
                 return False
             node, origin, length, ceiling, cell, cells = stack[depth]
             undo(right, cells)
@@ -101,13 +101,13 @@ def _descend(
                 if best < score < ceiling:
                     image, best = other, score
             if ceiling != _UNTRIED:
-                right.count[WORK] += (right.end[cell] - cell) // 8
+                right.tally[WORK] += (right.end[cell] - cell) // 8
             if image < 0:
                 undo(left, cells)
                 depth -= 1
                 continue
             stack[depth, 3] = best
-            right.touched[0], right.count[TOUCHED] = image, 1
+            right.touched[0], right.tally[TOUCHED] = image, 1
             if settle(graph, right, trace, np.bool_(True)):
                 node, length = image if aim[node] > 0 and image != origin else -1, length + 1
                 break
