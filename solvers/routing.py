@@ -64,9 +64,9 @@ def route(
 ) -> tuple[float, int, Floats, Floats, Ints, Ints]:
     """Put each sender's messages on a tree of shortest routes, entering each node by its least loaded link.
 
-    Links are in order of their heads, and `slowness` is one over capacity. Neighbouring messages with one
-    `bundle` number have one sender and share a tree. They must carry the same data if any node `forks`: there
-    they become one transfer.
+    Links are in order of their heads, and loads are compared after multiplying by `slowness`. Neighbouring
+    messages with one `bundle` number have one sender and share a tree. They must carry the same data if any
+    node `forks`: there they become one transfer.
 
     Returns the longest latency (infinite if some message has no route), the nodes on all routes, each link's
     weight, and four rows for the nodes: weight sent, weight received, transfers sent, transfers received.

@@ -15,11 +15,13 @@ from synth.problem import Collective, Problem
 from synth.schedule import Schedule
 from topologies.compiled import Ints, offsets, spans
 
-# A larger schedule must be cheaper: by this part for each doubling of its slices, and for each route in it.
-_PER_DOUBLING = 5e-4
+# A larger schedule must be cheaper: by this part for each doubling of its slices, each chunk of each rank,
+# and each route.
+_PER_DOUBLING = 1e-3
+_PER_CHUNK = 5e-11
 _PER_ROUTE = 3e-9
 _MOST_ROUTES = 2**24
-_MOST_DELIVERIES = 2**29
+_MOST_DELIVERIES = 2**28
 _LEAST_GAIN = 1e-3
 
 
@@ -45,7 +47,10 @@ def pipelined(schedule: Schedule, sizes: Sequence[int]) -> Schedule:
         transfer = np.repeat(np.arange(len(schedule.way)), np.diff(schedule.range_start))
         start, stop = before * problem.blocks * schedule.slices + schedule.ranges.T[:, None] * size
     step = _step_of(schedule)[transfer] + np.arange(len(sizes), dtype=np.int32)[:, None]
-    way, reduces = (np.tile(column[transfer], len(sizes)) for column in (schedule.way, schedule.reduces))
+    way, reduces = (
+        np.tile(schedule.way[transfer], len(sizes)),
+        np.tile(schedule.reduces[transfer], len(sizes)),
+    )
     slices = schedule.slices * parts
     return assemble(problem, slices, schedule.ways, step.ravel(), way, reduces, start.ravel(), stop.ravel())
 
@@ -83,16 +88,17 @@ def _segments(planner: Planner, plan: Routed, max_steps: int | None, max_slices:
     problem, (latency, terms) = planner.problem, planner.profile(plan)
     routes = sum(step.round.turns * step.router.load(step.round).routes for step in plan.steps)
     deliveries = (
-        2
-        * problem.groups.size
-        * min(problem.n if problem.collective.pairwise else routes, problem.blocks * plan.slices)
+        len(problem.groups) * plan.pieces * (len(plan.steps) if problem.collective.pairwise else problem.n)
     )
-    routes += deliveries // 8 * _has_owners(problem)  # each needs a range of its own
+    routes += deliveries // 4 * _has_owners(problem)  # each needs a range of its own
+    held = problem.groups.size * (1 if problem.collective.rooted else problem.n)
 
     def score(sizes: Sequence[int]) -> float:
-        if plan.slices * sum(sizes) > (max_slices or math.inf):
+        if (slices := plan.slices * sum(sizes)) > (max_slices or math.inf):
             return math.inf
-        bulk = _PER_DOUBLING * math.log2(plan.slices * sum(sizes)) + _PER_ROUTE * routes * len(sizes)
+        bulk = (
+            _PER_DOUBLING * math.log2(slices) + _PER_CHUNK * held * slices + _PER_ROUTE * routes * len(sizes)
+        )
         return pipeline_cost(latency, terms, sizes) * (1 + bulk)
 
     most = min(_MOST_ROUTES // routes, _MOST_DELIVERIES // deliveries)
@@ -120,7 +126,7 @@ def _single_chunks(schedule: Schedule) -> tuple[Ints, Ints]:
 
 def _in_runs(schedule: Schedule) -> Schedule:
     """The schedule with its chunks renumbered so that those which travel together lie together."""
-    if len(schedule.ranges) == len(schedule.way):
+    if len(schedule.ranges) < 1.5 * len(schedule.way):
         return schedule
     transfer, chunk = _single_chunks(schedule)
     step = _step_of(schedule)[transfer]

@@ -6,6 +6,7 @@ from functools import cache, cached_property
 
 from synth.baselines import radices
 from synth.baselines.algorithms import Broadcasting, Exchanging, Gathering, folded
+from synth.baselines.islands import island_plans, star_plans
 from synth.baselines.layouts import from_root, grid_layout, level_layout
 from synth.baselines.planner import Planner
 from synth.baselines.rounds import Axis, Layout, Plan, Round
@@ -15,6 +16,7 @@ from synth.problem import Collective
 Family = Gathering | Broadcasting | Exchanging
 
 _MOST_WALKED = 2**14  # blocks that may be followed one by one for every number of rounds
+_WIDE = 32
 
 
 class Catalog:
@@ -28,6 +30,7 @@ class Catalog:
         )
         self._trees = Broadcasting(self.problem)
         self._allreduce = kind is Collective.ALLREDUCE
+        self._ownerless = self._allreduce or kind.rooted
         self._adds, self._copies = kind.adds, kind.spreads or kind.pairwise
         self._router = planner.forward if self._copies else planner.backward
         self._grid, self._levels = (self._rooted(find(self.problem)) for find in (grid_layout, level_layout))
@@ -74,12 +77,12 @@ class Catalog:
                 yield self._both_ways(self._family.bruck(self._flat.whole, digits))
 
     def tree(self) -> Iterator[Plan]:
-        if self._allreduce or self.problem.collective.rooted:
+        if self._ownerless:
             for digits in self._radices(radices.covering, self.problem.n):
                 yield self._both_ways(self._trees.bruck(self._flat.whole, digits))
 
     def double_binary_tree(self) -> Iterator[Plan]:
-        if self._allreduce or self.problem.collective.rooted:
+        if self._ownerless:
             yield self._both_ways(self._trees.double_tree(self._flat), 2)
 
     def scatter_allgather(self) -> Iterator[Plan]:
@@ -96,6 +99,8 @@ class Catalog:
     def hierarchical(self) -> Iterator[Plan]:
         if self._levels and len(self._levels.shape) > 1:
             yield from self._staged(self._levels.axes, False)
+        if self._ownerless:
+            yield from island_plans(self.problem, False)
 
     def in_network(self) -> Iterator[Plan]:
         network = self.problem.network
@@ -104,12 +109,21 @@ class Catalog:
             yield from self._staged([self._flat.whole], True)
             if len(self._flat.shape) > 1:
                 yield from self._staged(self._flat.axes, True)
+            if self._ownerless:
+                yield from star_plans(self.problem)
+                yield from island_plans(self.problem, True)
 
     @cached_property
     def _flat(self) -> Layout:
         """The layout for algorithms that know no structure: near ranks still lie together in it."""
         found = [layout for layout in (self._grid, self._levels) if layout]
         return max(found, key=lambda layout: len(layout.shape)) if found else self._rooted(self._router.ring)
+
+    @cached_property
+    def _slow(self) -> bool:
+        """Whether many blocks must be followed one by one, for their own sizes or through relays."""
+        walked = self.problem.sizes is not None or not self._router.complete
+        return walked and self.problem.n * self.problem.groups.size > _MOST_WALKED
 
     def _rooted(self, layout: Layout | None) -> Layout:
         return from_root(self.problem, layout) if layout and self.problem.collective.rooted else layout
@@ -122,8 +136,7 @@ class Catalog:
     ) -> list[tuple[int, ...]]:
         """Radices for every number of rounds from `least` up, or for the two extremes if pricing is slow."""
         depths: Iterable[int] = range(least, (most := (size - 1).bit_length()) + 1)
-        walked = self.problem.sizes is not None or not self._router.complete
-        if walked and self.problem.n * self.problem.groups.size > _MOST_WALKED and least < most:
+        if self._slow and least < most:
             depths = (least, most)
         return [
             digits for digits in dict.fromkeys(make(size, depth) for depth in depths) if len(digits) >= least
@@ -151,6 +164,9 @@ class Catalog:
             return Plan(inward, swaps, outward)
 
         yield plan(self._family, axes)
+        if max(axis.size for axis in axes) > _WIDE:  # a pipeline repeats each message: fewer are worth a step
+            halves = [axis.split(radices.factoring(axis.size, 1 + (axis.size > _WIDE))) for axis in axes]
+            yield plan(self._family, [axis for half in halves for axis in half])
         if self._allreduce:
             yield plan(self._trees, axes)
             for swapped, last in enumerate(axes, 1):
@@ -166,9 +182,15 @@ class Catalog:
             ]
             for digits in self._radices(radices.factoring, axis.size, 1)
         ]
-        options += [family.bruck(axis, digits) for digits in self._radices(radices.covering, axis.size)]
+        others = [family.bruck(axis, digits) for digits in self._radices(radices.covering, axis.size)]
         if isinstance(family, Gathering):
-            options += [family.ring(axis, both_ways) for both_ways in (False, True)]
+            others += [family.ring(axis, both_ways) for both_ways in (False, True)]
+        router = self.planner.backward if backwards else self.planner.forward
+        options += others
+        if self._slow:
+            options = list(filter(router.joins, options)) or options[:1]
+        if len(options) == 1:
+            return options[0]
         plans = [Plan(inward=rounds) if backwards else Plan(outward=rounds) for rounds in options]
         return min(zip(options, plans, strict=True), key=lambda pair: self._cost(pair[1]))[0]
 

@@ -28,8 +28,9 @@ class Step(NamedTuple):
 class Routed(NamedTuple):
     """A plan as it runs."""
 
-    steps: Sequence[Step]
-    slices: int
+    steps: Sequence[Step] = ()
+    slices: int = 1
+    pieces: int = 0
 
     @property
     def length(self) -> int:
@@ -58,7 +59,7 @@ class Planner:
         """The plan in the order that it runs, with relays, or None if it cannot run on this network."""
         inward = self.backward.routable(plan.inward, plan.slices) if plan.inward else plan.inward
         outward = self.forward.routable(plan.outward, plan.slices) if plan.outward else plan.outward
-        if inward is None or outward is None:
+        if inward is None or outward is None or not self.forward.joins(plan.swaps):
             return None
         if plan.swaps and (inward is not plan.inward or outward is not plan.outward):
             return None  # a relay has no room for a second partial sum
@@ -67,7 +68,7 @@ class Planner:
             *(Step(one, self.forward, False, True) for one in plan.swaps),
             *(Step(one, self.forward, False, False) for one in outward),
         ]
-        return Routed(steps, plan.slices)
+        return Routed(steps, plan.slices, plan.pieces or self.problem.blocks * plan.slices)
 
     def cost(self, plan: Routed | None, below: float = math.inf) -> float:
         """The model's cost; infinite if the plan cannot run, or once it is seen not to be `below`."""
@@ -80,6 +81,16 @@ class Planner:
             if total >= below:
                 return math.inf
         return total
+
+    def line(self, plan: Routed) -> tuple[float, float]:
+        """The seconds that do not depend on the size, and those that are in proportion to it."""
+        fixed = scaled = 0.0
+        for step in plan.steps:
+            latency, uses = self._demands(step)
+            bandwidth, reduction, overhead = (use.peak * factor for use, factor in uses)
+            fixed += step.round.turns * (latency + overhead)
+            scaled += step.round.turns * (bandwidth + reduction)
+        return fixed, scaled
 
     def floor(self, plan: Routed, below: float) -> float:
         """No pipeline of the plan costs less. The sum stops once it has reached `below`."""

@@ -101,10 +101,11 @@ class Plan(NamedTuple):
     """An algorithm in three parts, any of which may be empty.
 
     `inward` spreads chunks on the reversed network, and runs backwards, adding. Then `swaps` add, and
-    `outward` copies.
+    `outward` copies. If runs of chunks travel as one, `pieces` counts the runs.
     """
 
     inward: Sequence[Round] = ()
     swaps: Sequence[Round] = ()
     outward: Sequence[Round] = ()
     slices: int = 1
+    pieces: int | None = None

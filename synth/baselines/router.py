@@ -17,10 +17,12 @@ from synth.problem import Problem
 from synth.schedule import Ways
 from topologies.compiled import Floats, Ints, offsets, spans
 from topologies.network import Network
+from topologies.structure import grid
 
 _USUAL_LENGTH = 16
 _LONGEST = 1024
 _RELAY_TOLL = 8 * _USUAL_LENGTH
+_AXIS_PREFERENCE = 1e3
 
 
 class Use(NamedTuple):
@@ -50,7 +52,8 @@ class Load(NamedTuple):
 class Router:
     """Routes on one network: the problem's own, or its reverse.
 
-    A link's length is the time that it takes to carry one block, rounded so that like links tie.
+    A link's length is the time that it takes to carry one block, rounded so that like links tie. Ties are
+    broken by load, but on a grid first in order of its dimensions.
     """
 
     def __init__(self, problem: Problem, network: Network) -> None:
@@ -65,10 +68,13 @@ class Router:
         self._table = self._distances(0)[0]
         self.by_head = inward = np.argsort(network.dst, kind="stable")
         self._in_start = np.searchsorted(network.dst[inward], np.arange(len(network.ids) + 1))
+        self._slowness = 1 / network.capacity[inward]
+        reluctance = _AXIS_PREFERENCE ** _axes(problem, network) / network.capacity
         self._in_links = tuple(
-            column[inward] for column in (network.src, self._length, 1 / network.capacity, network.latency)
+            column[inward] for column in (network.src, self._length, reluctance, network.latency)
         )
         self._loads: dict[tuple[Shifts | Pairs, bool], Load] = {}
+        self._last_relayed: tuple[object, Sequence[Round] | None] = (None, None)
 
     @cached_property
     def complete(self) -> bool:
@@ -95,7 +101,7 @@ class Router:
         key = (one.pattern, one.shared)
         if key not in self._loads:
             latency, route_nodes, weight, ends, _, _ = self._route(one, np.empty(0, np.int32))
-            seconds = Use.of(weight * self._in_links[2])
+            seconds = Use.of(weight * self._slowness)
             sent, received, sends, receipts = map(Use.of, ends)
             routes = int(ends[3].sum())
             self._loads[key] = Load(
@@ -117,9 +123,15 @@ class Router:
 
     def routable(self, rounds: Sequence[Round], slices: int) -> Sequence[Round] | None:
         """The rounds, with relay steps if they need any. None if even relays cannot get a message there."""
-        if self.complete or all(math.isfinite(self.load(one).latency) for one in rounds):
+        if self.joins(rounds):
             return rounds
-        return relayed(self.problem, rounds, slices, self._next_stop)
+        if self._last_relayed[0] != (asked := (list(rounds), slices)):  # AllReduce asks for the same twice
+            self._last_relayed = asked, relayed(self.problem, rounds, slices, self._next_stop)
+        return self._last_relayed[1]
+
+    def joins(self, rounds: Sequence[Round]) -> bool:
+        """Whether every message has a route, with no relay."""
+        return self.complete or all(math.isfinite(self.load(one).latency) for one in rounds)
 
     def _within_groups(self) -> Iterator[Ints]:
         groups = self.problem.groups
@@ -149,3 +161,14 @@ class Router:
         src, dst, weight = one.pattern.messages()
         bundle = one.pattern.bundle if isinstance(one.pattern, Pairs) else None
         return route(*graph, src, dst, weight, src if bundle is None else bundle, nodes)
+
+
+def _axes(problem: Problem, network: Network) -> Ints:
+    """The place of each link's dimension among those of the grid, or 0."""
+    if (found := grid(problem.network)) is None:
+        return np.zeros(len(network.src), np.int64)
+    points = np.zeros((len(network.ids), len(found.shape)), np.int64)
+    # Short sides first: a twisted link along one of them also moves along the long ones.
+    points[network.ranks] = found.coordinates[:, np.argsort(found.shape, kind="stable")]
+    direct = network.is_rank[network.src] & network.is_rank[network.dst]
+    return (points[network.src] != points[network.dst]).argmax(axis=1) * direct

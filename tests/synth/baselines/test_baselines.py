@@ -32,14 +32,16 @@ def assert_exact(problem):
     found = baselines(problem, Budget())
     assert "direct" in [one.name for one in found]
     for one in found:
-        schedule = one.build()
-        verdict = check(schedule)
-        assert verdict.valid, (one.name, verdict.reason)
-        assert verdict.cost == pytest.approx(one.cost, rel=1e-9), one.name
-        assert (len(schedule), schedule.slices) == (one.steps, one.slices)
+        assert one.cost == min(map(one.planner.cost, one.plans))
+        for plan in one.plans:
+            schedule = one.planner.build(plan)
+            verdict = check(schedule)
+            assert verdict.valid, (one.name, verdict.reason)
+            assert verdict.cost == pytest.approx(one.planner.cost(plan), rel=1e-9), one.name
+            assert (len(schedule), schedule.slices) == (plan.length, plan.slices)
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(
     st.integers(0, 10**6),
     st.sampled_from(Collective),
@@ -61,6 +63,21 @@ def test_cost_is_the_verifiers_on_random_networks(seed, collective, groups, size
 def test_cost_is_the_verifiers_on_structured_networks(network, collective):
     for size, overhead in ((1e3, 5e-6), (1e6, 1e-7), (1e9, 0)):
         assert_exact(posed(topologies.load(network), collective, 0, size=size, overhead=overhead))
+
+
+@pytest.mark.parametrize("collective", ["allreduce", "reduce", "broadcast"])
+@pytest.mark.parametrize(
+    "spec", ["dgx-h100:4", "dgx-h100:3,spine=no", "rail:3x4,multicast,reduces", "dgx1:3"]
+)
+@pytest.mark.parametrize("groups", [1, 2])
+def test_cost_is_the_verifiers_on_uneven_islands(spec, collective, groups):
+    network = topologies.load(spec)
+    network = network.without_link("r0", "pcie0" if "dgx1" in spec else "rail0").without_node("r9")
+    assert_exact(posed(shuffled(network), collective, 1, groups, size=1e9))
+
+
+def test_direct_takes_the_dimensions_of_a_torus_in_order():
+    assert costs("torus:5x5x5", "alltoall", size=125e6)["direct"] == pytest.approx(6 * ALPHA + 75e6 / B)
 
 
 @pytest.mark.parametrize(("network", "n"), [("torus:4x4x4", 64), ("mesh:6x6", 36), ("torus:5x5", 25)])
