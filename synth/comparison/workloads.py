@@ -1,0 +1,80 @@
+"""The figures of one row: a collective, or a job, on one network."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from solvers.budget import Budget
+from synth.baselines import baselines
+from synth.bounds import quick_bound
+from synth.placement.jobs import Job
+from synth.problem import Problem
+from synth.resilience import sweep_from
+from synth.result import Result
+from synth.synthesis import default_time_limit, solve
+from topologies.network import Network
+
+_HEALTHY_SHARE = 0.5
+_LEAST_SECONDS = 0.01
+
+
+@dataclass(frozen=True)
+class Pricer:
+    """Each method gives a row's fields, within a budget that may be endless."""
+
+    failures: bool
+    seed: int
+
+    def collective(self, problem: Problem, budget: Budget) -> dict[str, Any]:
+        usual = default_time_limit(problem)
+        result = solve(problem, Budget(self._healthy_seconds(budget) or usual), seed=self.seed)
+        costs = result.baselines or {one.name: one.cost for one in baselines(problem, Budget(0))}
+        name = min(costs, key=lambda name: costs[name])
+        return {
+            **{"collective": str(problem.collective), "size": problem.size},
+            **{key: getattr(result, key) for key in ("bound", "cost", "ratio", "method", "busbw")},
+            **{"textbook": costs[name], "textbook_method": name},
+            **(self._worst([(result, 1.0)], budget, usual) if self.failures else {}),
+        }
+
+    def job(self, network: Network, job: Job, budget: Budget, **constants: Any) -> dict[str, Any]:
+        from synth.placement import place
+
+        seconds = self._healthy_seconds(budget)
+        placed = place(network, job, baselines=False, time_limit=seconds, seed=self.seed, **constants)
+        phases = [
+            (Result(phase.schedule, phase.cost, "", quick_bound(phase.schedule.problem), {}), phase.count)
+            for phase in placed.phases
+        ]
+        textbook = sum(count * baselines(one.schedule.problem, Budget())[0].cost for one, count in phases)
+        return {
+            **{"job": job.describe(), "bound": placed.bound, "cost": placed.cost, "textbook": textbook},
+            "ratio": placed.cost / placed.bound if placed.bound else 1.0,
+            **(self._worst(phases, budget, 50.0) if self.failures else {}),
+        }
+
+    def _healthy_seconds(self, budget: Budget) -> float | None:
+        seconds = budget.remaining * (_HEALTHY_SHARE if self.failures else 1)
+        return max(seconds, _LEAST_SECONDS) if math.isfinite(seconds) else None
+
+    def _worst(self, phases: Sequence[tuple[Result, float]], budget: Budget, usual: float) -> dict[str, Any]:
+        """The cable whose loss costs the most over all phases, each taken `count` times."""
+        if math.isinf(budget.remaining):
+            budget = Budget(usual)
+        totals: dict[str, float] = defaultdict(float)
+        for done, (result, count) in enumerate(phases):
+            seconds = max(budget.remaining / (len(phases) - done), _LEAST_SECONDS)
+            for case in sweep_from(result, time_limit=seconds, seed=self.seed).cases:
+                for cable in map(str, case.members):
+                    totals[cable] += math.inf if case.cost is None else count * case.cost
+        connected = {cable: total for cable, total in totals.items() if math.isfinite(total)}
+        worst = max(connected, key=lambda cable: connected[cable], default=None)
+        return {
+            "worst_failure": worst and connected[worst],
+            "failed_link": worst,
+            "disconnecting": len(totals) - len(connected),
+        }
