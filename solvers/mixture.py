@@ -20,7 +20,9 @@ class Mixture:
         self._weights[:, 0] = 1
         self._steps = slots // 6
         self.load = first.sum(axis=0)
-        self.work = first.size * _SWEEPS * self._steps * (slots + 24)  # multiplications in one `add`
+        self.work = (
+            first.size * _SWEEPS * self._steps * (slots + 24) / 3
+        )  # about the nanoseconds of one `add`
 
     def add(self, columns: Floats, shares: Floats, steepness: float) -> None:
         """Take a new column for each commodity, and lower Σ shares × exp(steepness × the rise in load)."""

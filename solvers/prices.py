@@ -19,8 +19,8 @@ Oracle = Callable[[Floats], Floats]
 
 EXACT = 1e-10  # a gap that is only rounding
 
-_STEEPNESS, _GROWTH = 5.0, 1.1  # of the exponent, per load of the first lower bound
-_MEMORY = 0.05  # the part of each round's exponent that stays in later ones
+_STEEPNESS, _GROWTH = 1.0, 1.1  # of the exponent, per load of the first lower bound
+_MEMORY = 0.1  # the part of each round's exponent that stays in later ones
 _FORGIVEN = 12.0  # the most that a resource's remembered exponent lies below the highest
 _AVERAGED = 4  # rounds between two trials of the mean prices
 _LEVELS = 3  # level sets of the prices that are tried as cuts at a time
@@ -41,12 +41,16 @@ class PriceSearch:
         first = self._ask(self._even)
         self.upper = min(upper, first.sum(axis=0).max())
         self._unit = self.lower
-        self.mixture = Mixture(first / self._unit)
+        self._mixture = Mixture(first / self._unit)
         self._steepness, self._past, self._mean = _STEEPNESS, np.zeros(len(size)), self._even
 
     @property
     def gap(self) -> float:
         return self.upper / self.lower - 1
+
+    def round_work(self, oracle_work: float) -> float:
+        """About the nanoseconds of one `reweigh`, given those of the oracle."""
+        return (oracle_work + self._mixture.work) * (1 + 1 / _AVERAGED)
 
     def reweigh(self) -> None:
         """One round of the exponential method of multipliers.
@@ -55,34 +59,35 @@ class PriceSearch:
         softness, and not a lack of columns, is most of the gap.
         """
         self.rounds += 1
-        shares, load = self._current(), self.mixture.load
+        shares, load = self._current(), self._mixture.load
         columns = self._ask(shares)
         paid, least = (shares * load).sum(), (shares * columns).sum() / self._unit
         if 2 * (paid - least) < load.max() - paid:
             self._steepness *= _GROWTH
         self._mix(columns)
-        self._past += _MEMORY * self._steepness * self.mixture.load
+        self._past += _MEMORY * self._steepness * self._mixture.load
         self._past = np.maximum(self._past - self._past.max(), -_FORGIVEN)
         self._mean = self._mean + 4 / (self.rounds + 3) * (shares - self._mean)
         if self.rounds % _AVERAGED == 0:
             self._mix(self._ask(self._mean))
 
-    def round_off(self) -> None:
+    def round_off(self, budget: Budget) -> None:
         """Try the dear resources alone, down to the widest gaps in price: the best prices are often a cut."""
         price = self._mean / self._even
         levels = np.unique(price)
-        for gap in np.argsort(-np.diff(np.sqrt(levels)), kind="stable")[:_LEVELS]:
-            self._ask(self._even * (price > levels[gap]))
+        gaps = np.argsort(-np.diff(np.sqrt(levels)), kind="stable")[:_LEVELS]
         best = self._mean if self.shares is None else self.shares
-        price = best / self._even
-        self._ask(best * (price > 0.01 * price.max()))
+        trimmed = best * (best / self._even > 0.01 * (best / self._even).max())
+        for shares in [*(self._even * (price > levels[gap]) for gap in gaps), trimmed]:
+            if not budget.expired:
+                self._ask(shares)
 
     def finish(self, rounds: int, budget: Budget) -> None:
-        """Close the gap by column generation: mix the columns by the simplex method, and price by its duals."""
-        columns, owner = self.mixture.used()
+        """Close the gap by column generation: mix by the simplex method, and price by its duals."""
+        columns, owner = self._mixture.used()
         idle = np.zeros(len(owner), int)
         for _ in range(rounds):
-            if self.gap <= EXACT or not (solved := _simplex(columns, owner, budget)):
+            if self.gap <= EXACT or budget.expired or not (solved := _simplex(columns, owner, budget)):
                 return
             weights, duals = solved
             self.upper = min(self.upper, (weights[:, None] * columns).sum(axis=0).max() * self._unit)
@@ -102,13 +107,13 @@ class PriceSearch:
         return columns
 
     def _current(self) -> Floats:
-        exponent = self._past + self._steepness * self.mixture.load
+        exponent = self._past + self._steepness * self._mixture.load
         shares = self._even * np.exp(np.maximum(exponent - exponent.max(), -30))
         return shares / shares.sum()
 
     def _mix(self, columns: Floats) -> None:
-        self.mixture.add(columns / self._unit, self._current(), self._steepness)
-        self.upper = min(self.upper, self.mixture.load.max() * self._unit)
+        self._mixture.add(columns / self._unit, self._current(), self._steepness)
+        self.upper = min(self.upper, self._mixture.load.max() * self._unit)
 
 
 def _simplex(columns: Floats, owner: Ints, budget: Budget) -> tuple[Floats, Floats] | None:

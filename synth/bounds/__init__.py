@@ -1,5 +1,7 @@
 """Lower bounds on the cost of any schedule, with the link prices that prove them."""
 
+import math
+
 from solvers.budget import Budget, Progress
 from synth.bounds.closed_forms import closed_form
 from synth.bounds.proof import Bound
@@ -9,6 +11,8 @@ from topologies.network import Network
 from topologies.units import Quantity, parse_time
 
 __all__ = ["Bound", "best_bound", "bound", "closed_form", "quick_bound"]
+
+_SECONDS = 25.0  # the time limit for which the search plans its usual work
 
 
 def bound(
@@ -26,7 +30,8 @@ def bound(
 ) -> Bound:
     """The least that any schedule of the collective can cost, with its proof and its bottleneck.
 
-    The arguments are those of `synthesize`. When time runs out, the best bound so far is returned.
+    The arguments are those of `synthesize`. When time runs out, the best bound so far is returned; a limit
+    above 25 seconds lets the search of a hard case go on for longer.
 
     >>> bound(topologies.load("torus:4x4x4").without_link("r0", "r1"), "allgather").bottleneck
     'the 5 links into r0 (250 GB/s)'
@@ -35,5 +40,8 @@ def bound(
         network, collective, size=size, sizes=sizes, root=root, groups=groups, gamma=gamma, overhead=overhead
     )
     require_connected(problem)
-    seconds = 25.0 if time_limit is None else parse_time(time_limit, "time limit", zero=False)
-    return best_bound(problem, Budget(seconds, progress))
+    if time_limit is None:
+        seconds = _SECONDS + 10 * math.log2(max(1.0, problem.groups.size / 512))
+    else:
+        seconds = parse_time(time_limit, "time limit", zero=False)
+    return best_bound(problem, Budget(seconds, progress), effort=max(1.0, seconds / _SECONDS))

@@ -17,7 +17,7 @@ from topologies.network import Network
 
 _SPEEDS = 8  # the most link speeds at which the network is split into islands
 _BISECTIONS = 256
-_GROUPS = 64  # the most groups that get a max-flow of their own
+_GROUPS = 8  # the most groups that get a max-flow of their own
 
 
 class Cut(NamedTuple):
@@ -96,15 +96,16 @@ def _partitions(network: Network) -> Iterator[Ints]:
 
 
 def _bisections(network: Network) -> Iterator[Ints]:
-    """For a link, the nodes that are nearer to one end than to the other: on a grid, a plane cut.
+    """For a link between ranks, the nodes that are nearer to one end than to the other: on a grid, a plane.
 
     Links are tried until each has been cut twice, since a failure bends the planes of the links in its line.
     """
     nodes, hops = np.arange(len(network.ids)), np.ones(len(network.src))
     routes = Routes(Arcs.of(network), np.ones(len(nodes), bool), np.empty(0, np.int64))
-    order = np.random.default_rng(0).permutation(len(hops))
+    direct = np.flatnonzero(network.is_rank[network.src] & network.is_rank[network.dst])
+    order = np.random.default_rng(0).permutation(direct)
     cut = np.zeros(len(hops), int)
-    for _ in range(_BISECTIONS):
+    for _ in range(min(_BISECTIONS, len(order))):
         link = order[np.argmin(cut[order])]
         if cut[link] >= 2:
             return

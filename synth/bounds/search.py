@@ -14,17 +14,19 @@ from synth.bounds.proof import Bound
 from synth.bounds.usage import Usage
 from synth.certificate import bandwidth_term, terms
 from synth.problem import Problem
+from topologies.compiled import Floats
 
 TOLERANCE = 0.01  # the gap to the LP's optimum within which a bound is tight
-_NEAR = 0.002  # the gap that is sought while work is cheap
+_NEAR = 0.002  # the gap that is sought at first
 
 # Work is counted, not timed, so that results repeat. A unit is about a nanosecond.
-_CHEAP, _MOST = 4e8, 1.2e10
-_FIRST_ROUNDS = 32  # what it usually takes to get anywhere
+_MOST_WORK = 1.5e10
+_FEWEST_ROUNDS = 8  # with less work than for these, the LP is not begun
+_USUAL_ROUNDS = 32
 
-_SMALL_NODES = 40
-_SMALL_LP = 128, 2500  # the most link orbits, and orbits × commodities, for the simplex method
-_SIMPLEX_ROUNDS = 200
+_SMALL_NODES = 40  # up to here, the simplex method also confirms that no prices beat a cut
+_SIMPLEX_ORBITS, _SIMPLEX_ENTRIES = 128, 2500  # the most link orbits, and orbits × commodities
+_SIMPLEX_ROUNDS, _SIMPLEX_WORK = 200, 4e8
 
 
 def quick_bound(problem: Problem) -> Bound:
@@ -37,13 +39,11 @@ def quick_bound(problem: Problem) -> Bound:
         return Bound(problem, terms(problem, prices), prices, True)
     first, *others = candidates(problem)
     prices = first.links.astype(float)
-    found = terms(problem, prices)
+    found = Bound(problem, terms(problem, prices), prices, cut_is_optimal(problem))
     for cut in others:
-        if cut.estimate > found.bandwidth * (1 + 1e-9):
-            proved = bandwidth_term(problem, cut.links.astype(float))
-            if proved > found.bandwidth:
-                prices, found = cut.links.astype(float), found._replace(bandwidth=proved)
-    return Bound(problem, found, prices, cut_is_optimal(problem))
+        if cut.estimate > found.terms.bandwidth * (1 + EXACT):
+            found = _better(found, cut.links.astype(float))
+    return found
 
 
 def best_bound(
@@ -54,7 +54,7 @@ def best_bound(
     *,
     effort: float = 1.0,
 ) -> Bound:
-    """Improve on `start` by the LP, unless the cost that a schedule has `reached` shows that there is no room.
+    """Improve on `start` by the LP, unless the cost that a schedule has `reached` leaves no room.
 
     `effort` scales the most work that is spent on a large problem.
     """
@@ -68,36 +68,40 @@ def best_bound(
         return replace(start, tight=True)
     if budget.expired:
         return start
-    usage = Usage(problem)
-    if upper <= lower * (1 + _goal(usage.work * _FIRST_ROUNDS, effort)) and not small:
-        return replace(start, tight=True)
+    usage, allowed = Usage(problem), _MOST_WORK * effort
+    met = not small and upper <= lower * (1 + _goal(usage.work * _USUAL_ROUNDS / allowed))
+    if met or usage.work * _FEWEST_ROUNDS > allowed:
+        return replace(start, tight=met)
     search = PriceSearch(usage.loads, usage.capacity, lower, upper)
-    _approach(search, usage.work + search.mixture.work / 4, effort, budget)
+    _approach(search, search.round_work(usage.work) / allowed, budget)
     orbits = len(usage.capacity)
-    if (small or search.shares is not None) and np.less_equal(
-        (orbits, orbits * usage.commodities), _SMALL_LP
-    ).all():
-        search.finish(min(_SIMPLEX_ROUNDS, int(_CHEAP / usage.work)), budget)
+    fits = orbits <= _SIMPLEX_ORBITS and orbits * usage.commodities <= _SIMPLEX_ENTRIES
+    if fits and (small or search.shares is not None):
+        search.finish(min(_SIMPLEX_ROUNDS, int(_SIMPLEX_WORK / usage.work)), budget)
     if search.shares is not None:
-        prices = usage.prices(search.shares)
-        if (proved := bandwidth_term(problem, prices)) > lower * (1 + EXACT):
-            start = Bound(problem, start.terms._replace(bandwidth=proved), prices, False)
-    return replace(start, tight=bool(search.gap <= TOLERANCE))
+        start = _better(start, usage.prices(search.shares))
+    return replace(start, tight=bool(search.upper <= start.terms.bandwidth * (1 + TOLERANCE)))
 
 
-def _goal(work: float, effort: float) -> float:
-    """The gap at which to stop, if it takes this work to go on."""
-    return max(_NEAR, TOLERANCE * min(1, 4 * work / (_MOST * effort)))
+def _goal(spent: float) -> float:
+    """The gap at which to stop, once this part of the allowed work is spent."""
+    return max(_NEAR, TOLERANCE * min(1, 4 * spent))
 
 
-def _approach(search: PriceSearch, work: float, effort: float, budget: Budget) -> None:
-    """Run rounds of so much work each, until the gap is small or work or time is used up."""
-    while search.gap > _goal(search.rounds * work, effort) and not budget.expired:
-        if (search.rounds + 4) * work * 1.25 > _MOST * effort:
-            break
+def _approach(search: PriceSearch, part: float, budget: Budget) -> None:
+    """Run rounds that each take this part of the allowed work, until the gap is small enough."""
+    while search.gap > _goal(search.rounds * part) and search.rounds * part < 1 and not budget.expired:
         search.reweigh()
         if search.rounds >= 16 and search.rounds.bit_count() == 1:
-            search.round_off()
+            search.round_off(budget)
         budget.report(f"bound within {search.gap:.1%} of the LP's optimum")
-    if search.rounds and search.gap > EXACT and not budget.expired:
-        search.round_off()
+    if search.rounds and search.gap > EXACT:
+        search.round_off(budget)
+
+
+def _better(bound: Bound, prices: Floats) -> Bound:
+    """The bound of these prices, by the checker, if it is the higher one."""
+    proved = bandwidth_term(bound.problem, prices)
+    if proved <= bound.terms.bandwidth * (1 + EXACT):
+        return bound
+    return replace(bound, terms=bound.terms._replace(bandwidth=proved), prices=prices)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from synth.bounds.undirected import tree_uses
 from synth.certificate.payment import Fares, edge_costs
-from synth.certificate.routes import Routes, dijkstra, search
+from synth.certificate.routes import Routes, search
 from synth.certificate.trees import arborescences, spanning_tree
 from synth.orbits import problem_symmetry
 from synth.problem import Collective, Problem
@@ -18,6 +19,7 @@ class Usage:
     """The packing LP of a problem, folded by symmetry: the links of one `orbit` share a price.
 
     Where switches multicast or reduce, trees pay for their legs alone; cuts stand for the dearest way.
+    `work` estimates the nanoseconds of one call of `loads`.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -40,8 +42,9 @@ class Usage:
             if reverse is not None and not problem.network.multicast.any():
                 self._add, searches = self._add_undirected, 1
         self.commodities = min(len(self._chosen), max(1, _ENTRIES // len(self.capacity)))
-        self.work = len(self._chosen) * searches * (4 * len(self.orbit) + 70 * len(problem.network.ids))
-        self.work += 100_000 * (1 if problem.collective.pairwise else len(self._chosen))
+        search_work = 8 * len(self.orbit) + 100 * len(problem.network.ids)
+        batches = len(np.unique(self._chosen // problem.n if problem.collective.pairwise else self._chosen))
+        self.work = len(self._chosen) * searches * search_work + 100_000 * batches
 
     def prices(self, shares: Floats) -> Floats:
         """The price of each link, 1 at most, at which the orbits earn these shares."""
@@ -92,19 +95,9 @@ class Usage:
             self._route(used, np.zeros(n, int), legs, prices, group, group, amounts)
 
     def _add_undirected(self, used: Floats, group: Ints, copies: int, prices: Floats) -> None:
-        """The spanning tree from one search, where every link is priced as its reverse (Mehlhorn's method).
-
-        Each node belongs to the nearest member, and the tree needs only links between two members' regions.
-        """
         routes = self._fares.relayed(group)
-        arcs, weight, members = routes.arcs, prices[routes.arcs.link], group.astype(np.int64)
-        distance, via, order = dijkstra(
-            arcs.start, arcs.head, weight, routes.passable, members, routes.passable, len(routes.passable)
-        )
-        bridges, cost = _bridges(arcs.tail, arcs.head, weight, distance, via, order)
-        bridges = bridges[np.argsort(cost)]
-        uses = _join(arcs.tail, arcs.head, via, order, bridges)
-        used[0] += 2 * copies * self._problem.size * np.bincount(self.orbit[arcs.link], uses)
+        uses = np.bincount(self.orbit[routes.arcs.link], tree_uses(routes, prices, group))
+        used[0] += 2 * copies * self._problem.size * uses
 
     def _route(
         self,
@@ -168,7 +161,7 @@ def _carry(
     rows: Ints,
     used: Floats,
 ) -> None:
-    """Send `amounts[i]` from source i to the targets on cheapest routes, adding the bytes to `used[rows[i]]`."""
+    """Send `amounts[i]` from source i on cheapest routes, and add the bytes to `used[rows[i]]`."""
     for i in range(len(sources)):
         beyond = np.zeros(len(passable))
         wanted, count = np.zeros(len(passable), np.bool_), 0
@@ -180,49 +173,3 @@ def _carry(
             if via[node] >= 0:
                 used[rows[i], orbit[via[node]]] += beyond[node]
                 beyond[tail[via[node]]] += beyond[node]
-
-
-@compiled
-def _regions(tail: Ints, via: Ints, order: Ints) -> Ints:
-    """The seed from which a search reached each node, or -1."""
-    region = np.empty(len(via), np.int64)
-    region[:] = -1
-    for node in order:
-        region[node] = node if via[node] < 0 else region[tail[via[node]]]
-    return region
-
-
-@compiled
-def _bridges(
-    tail: Ints, head: Ints, weight: Floats, distance: Floats, via: Ints, order: Ints
-) -> tuple[Ints, Floats]:
-    """The arcs between regions, one way only, and the cost of the route from seed to seed through each."""
-    region = _regions(tail, via, order)
-    arcs, cost, count = np.empty(len(tail), np.int64), np.empty(len(tail)), 0
-    for arc in range(len(tail)):
-        if 0 <= region[tail[arc]] < region[head[arc]]:
-            arcs[count], cost[count] = arc, distance[tail[arc]] + weight[arc] + distance[head[arc]]
-            count += 1
-    return arcs[:count], cost[:count]
-
-
-@compiled
-def _join(tail: Ints, head: Ints, via: Ints, order: Ints, bridges: Ints) -> Floats:
-    """How often each arc is used by the routes that Kruskal's method picks from the sorted bridges."""
-    leader = _regions(tail, via, order)
-    uses, beyond = np.zeros(len(tail)), np.zeros(len(via))
-    for arc in bridges:
-        a, b = leader[tail[arc]], leader[head[arc]]
-        while leader[a] != a:
-            leader[a] = a = leader[leader[a]]
-        while leader[b] != b:
-            leader[b] = b = leader[leader[b]]
-        if a != b:
-            leader[a], uses[arc] = b, 1
-            beyond[tail[arc]] += 1
-            beyond[head[arc]] += 1
-    for node in order[::-1]:
-        if via[node] >= 0:
-            uses[via[node]] += beyond[node]
-            beyond[tail[via[node]]] += beyond[node]
-    return uses

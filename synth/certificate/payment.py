@@ -90,7 +90,8 @@ class Fares:
         out_of = into.T.copy()
         either = np.minimum(into, out_of)
         per_byte = 2 * either[spanning_tree(either), np.arange(len(group))].sum()
-        per_byte = max(per_byte, arborescences(into).cost.max(), arborescences(out_of).cost.max())
+        if not np.array_equal(into, out_of):  # otherwise each arborescence costs half of that
+            per_byte = max(per_byte, arborescences(into).cost.max(), arborescences(out_of).cost.max())
         if any(len(legs.free) for legs in kinds):
             per_byte = max(per_byte, self.farthest(prices, group).max())
         return per_byte * self.problem.size

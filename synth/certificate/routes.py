@@ -31,7 +31,7 @@ class Arcs:
 
 @dataclass(frozen=True, eq=False)
 class Routes:
-    """The routes along `arcs` whose inner nodes are `passable`. A route pays only after its last `free` node."""
+    """The routes along `arcs` with `passable` inner nodes. A route pays only after its last `free` node."""
 
     arcs: Arcs
     passable: Bools

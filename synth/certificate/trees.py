@@ -10,8 +10,8 @@ from topologies.compiled import Floats, Ints, compiled
 class Contraction(NamedTuple):
     """The nested sets of Edmonds' algorithm: the n vertices, then each cycle, and last the whole graph.
 
-    Set s lies in set `parent[s]`. The cheapest edge into it runs from `tail[s]` to `head[s]`. `cost[r]` is the
-    cost of the cheapest arborescence from vertex r.
+    Set s lies in set `parent[s]`. The cheapest edge into it runs from `tail[s]` to `head[s]`. `cost[r]` is
+    the cost of the cheapest arborescence from vertex r.
     """
 
     cost: Floats
@@ -30,7 +30,7 @@ def arborescences(into: Floats) -> Contraction:
 
 @compiled
 def _contract(into: Floats) -> tuple[Floats, Ints, Ints, Ints]:
-    """Each set pays for its cheapest way in; a root's tree costs the payments of the sets that it is not in."""
+    """Each set pays for its cheapest way in; a root's tree costs the payments of the sets without it."""
     n = len(into)
     missing = 1.0
     enters = np.empty((n, n), np.int16)  # where each edge into a set arrives
