@@ -1,23 +1,41 @@
 """Verify a schedule or a file, and recompute the bound that its prices prove."""
 
+import re
 from dataclasses import replace
 
 from synth.schedule import Schedule
 from synth.schedule_file import MAX_BYTES, parse_schedule
 from synth.verifier import Verdict, check
+from topologies.errors import InputError, located
 from topologies.files import FilePath, read_bytes
+
+_XML = re.compile(rb"[^<{\"]{0,4096}<")  # a tag comes before anything of JSON's
 
 
 def verify(schedule: Schedule | FilePath) -> Verdict:
     """Check a schedule or a synth-schedule file against every rule of the model, with no solver.
 
-    The cost and the bound are recomputed. A file that cannot be read as a schedule raises `InputError`.
+    The cost and the bound are recomputed. A file of MSCCL XML is interpreted instead, for wrong results,
+    deadlocks and races. A file that can be read as neither raises `InputError`.
     """
     if not isinstance(schedule, Schedule):
-        schedule = parse_schedule(read_bytes(schedule, MAX_BYTES), schedule)
+        content = read_bytes(schedule, MAX_BYTES)
+        if _XML.match(content):
+            return _verify_xml(content, schedule)
+        schedule = parse_schedule(content, schedule)
     verdict = check(schedule)
     if not verdict.valid or schedule.prices is None:
         return verdict
     from synth.certificate import terms
 
     return replace(verdict, bound=float(terms(schedule.problem, schedule.prices).total))
+
+
+def _verify_xml(content: bytes, where: FilePath) -> Verdict:
+    from synth.msccl import reader
+    from synth.msccl.judge import judge
+
+    with located(where):
+        if len(content) > reader.MAX_BYTES:
+            raise InputError(f"larger than the limit of {reader.MAX_BYTES // 2**20} MiB for XML")
+        return judge(content.decode(errors="replace"))

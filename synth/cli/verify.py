@@ -29,6 +29,7 @@ def command(ctx: click.Context, file: str, as_json: bool) -> None:
             if verdict.bound is not None:
                 ratio = f" (cost / bound {verdict.cost / verdict.bound:.4f})" if verdict.bound else ""
                 yield f"bound  {format_time(verdict.bound)}{ratio}"
+        yield from verdict.notes
 
-    emit(as_json, {key: value for key, value in vars(verdict).items() if value is not None}, summary)
+    emit(as_json, {key: value for key, value in vars(verdict).items() if value not in (None, ())}, summary)
     ctx.exit(0 if verdict.valid else 1)

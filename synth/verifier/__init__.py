@@ -19,12 +19,14 @@ class Verdict:
     """The verifier's answer. `cost` and `bound` are seconds.
 
     An invalid schedule has a `reason` and no cost. There is a `bound` where the schedule has prices.
+    MSCCL XML has no network, and so no cost; its `notes` tell what it computes and which runtimes refuse it.
     """
 
     valid: bool
     cost: float | None = None
     reason: str | None = None
     bound: float | None = None
+    notes: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return self.valid
