@@ -1,0 +1,59 @@
+"""A cheap timed tree among more ranks than the exact method can take."""
+
+import numpy as np
+
+from topologies.compiled import Floats, Ints, compiled
+
+
+@compiled
+def anneal(cost: Floats, due: Ints, sweeps: int, seed: int) -> Ints:
+    """Improve `due`, the step by which each rank has received; the root's is -1 and stays.
+
+    A rank takes the cheapest hop `cost[t, u, v]` with `due[u] < t <= due[v]`, and must have one at the start.
+    Each sweep draws every rank's step anew, the cheaper the likelier, and the last sweeps take the cheapest.
+    """
+    np.random.seed(seed)
+    steps, n = cost.shape[:2]
+    due, kept, least = due.copy(), due.copy(), np.inf
+    paid, parent = np.zeros(n), np.full(n, -1)
+    for v in range(n):
+        if due[v] >= 0:
+            paid[v], parent[v] = _way_in(cost, due, v, due[v], -1)
+    heat = 0.3 * paid.mean()
+    total = np.empty(steps)
+    for sweep in range(sweeps):
+        temperature = heat * max(1 - (sweep + 3) / sweeps, 1e-12)
+        for x in np.flatnonzero(due >= 0):
+            for step in range(steps):
+                total[step] = _way_in(cost, due, x, step, -1)[0]
+            for v in range(n):
+                if v != x and due[v] >= 0:
+                    if parent[v] == x:
+                        paid[v], parent[v] = _way_in(cost, due, v, due[v], x)
+                    price = paid[v]
+                    for step in range(steps - 1, -1, -1):
+                        total[step] += price
+                        if step <= due[v]:
+                            price = min(price, cost[step, x, v])
+            for step in range(steps):
+                total[step] += temperature * np.log(-np.log(np.random.uniform(1e-12, 1 - 1e-12)))
+            due[x] = total.argmin()
+            paid[x], parent[x] = _way_in(cost, due, x, due[x], -1)
+            for v in range(n):
+                for step in range(due[x] + 1, due[v] + 1):
+                    if cost[step, x, v] < paid[v]:
+                        paid[v], parent[v] = cost[step, x, v], x
+        if paid.sum() < least:
+            kept, least = due.copy(), paid.sum()
+    return kept
+
+
+@compiled
+def _way_in(cost: Floats, due: Ints, v: int, last: int, barred: int) -> tuple[float, int]:
+    least, parent = np.inf, -1
+    for u in range(len(due)):
+        if u != barred:
+            for step in range(due[u] + 1, last + 1):
+                if cost[step, u, v] < least:
+                    least, parent = cost[step, u, v], u
+    return least, parent

@@ -1,0 +1,5 @@
+"""Exact answers on small networks: the best schedule within limits, and the frontier. See docs/frontier.md."""
+
+from synth.exact.limited import improve
+
+__all__ = ["improve"]

@@ -1,0 +1,133 @@
+"""Limits on each step's latency: those that attain the latency bound, and a search for cheaper ones."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Callable, Iterator
+from itertools import count
+
+import numpy as np
+
+from solvers.budget import Budget
+from synth.certificate.timed.hops import ROUNDING, Hops
+from synth.exact.packing import EQUAL, Packer, Packing
+from synth.exact.plans import Demands
+from synth.exact.proofs import MOST_STEPS
+from topologies.compiled import Floats
+
+Limits = tuple[float, ...]
+
+_MOST_SPLITS = 5_000
+
+
+class Latencies:
+    """`hop[g, u, v]` is the latency of the quickest route between two positions of group g."""
+
+    def __init__(self, demands: Demands) -> None:
+        self.problem = problem = demands.problem
+        network, n = problem.network, problem.n
+        unlimited = network.latency[None], np.array([np.inf])
+        self.hop = np.array([Hops(network, group, *unlimited).cost[0] for group in problem.groups])
+        self.needed = np.zeros((n, n), bool)  # data must get from u to v
+        if problem.collective.pairwise:
+            self.needed[demands.owner, demands.target] = True
+        else:
+            self.needed[problem.root if problem.collective.rooted else slice(None)] = True
+            self.needed = self.needed.T if problem.collective.adds else self.needed
+
+    def fit(self, limits: Limits) -> bool:
+        """Whether all data can arrive in steps with these limits. For AllReduce that is not enough."""
+        for hop in self.hop:
+            reached = np.eye(len(hop), dtype=np.float32)
+            for limit in limits:
+                reached = np.minimum(
+                    reached + reached @ (hop <= limit * (1 + ROUNDING)).astype(np.float32), 1
+                )
+            if not reached[self.needed].all():
+                return False
+        return True
+
+    def tight(self) -> tuple[list[Limits], bool]:
+        """The steps' latencies in schedules that attain the latency bound, most steps first; and if that is all.
+
+        The data of the farthest pair must move along a quickest path in every step, on that step's slowest
+        route. So the steps split such a path. A route without latency would allow further steps for free.
+        """
+        relayed = np.where(np.eye(self.problem.n, dtype=bool), 0, self.hop)
+        for relay in range(self.problem.n):
+            relayed = np.minimum(relayed, relayed[:, :, relay, None] + relayed[:, None, relay, :])
+        group, source, target = np.unravel_index(np.where(self.needed, relayed, -1).argmax(), relayed.shape)
+        hop, since, until = self.hop[group], relayed[group, source], relayed[group, :, target]
+        slack = ROUNDING * since[target]
+        onward = (since[:, None] + hop + until <= since[target] + slack) & (hop > 0)
+        splits, complete = [], bool(self.hop.min() > 4 * slack)
+        stack: list[tuple[Limits, np.ndarray]] = [((), since <= slack)]
+        for _ in range(_MOST_SPLITS):
+            if not stack:
+                break
+            limits, ranks = stack.pop()
+            spent, following = since[ranks].min(), onward[ranks].any(axis=0)
+            if until[ranks].min() <= slack:
+                splits.append(limits)
+            while following.any():
+                level = following & (since >= since[following].max() - slack)
+                stack.append(((*limits, float(since[level].max() - spent)), level))
+                following &= ~level
+        fitting = [limits for limits in splits if limits and self.fit(limits)]
+        kept = [limits for limits in fitting if len(limits) <= MOST_STEPS]
+        return sorted(kept, key=len, reverse=True), complete and not stack and kept == fitting
+
+    def even(self, steps: int) -> list[Limits]:
+        """A few of the lowest limits that fit when all steps have the same."""
+        levels = np.unique(self.hop[np.isfinite(self.hop)].astype(np.float32)).astype(float) * (1 + 1e-6)
+        first = next((i for i, level in enumerate(levels) if self.fit((level,) * steps)), len(levels))
+        return [(float(level),) * steps for level in levels[first : first + 2]]
+
+
+def quicken(
+    packer: Packer,
+    latencies: Latencies,
+    first: Packing,
+    seeds: list[Limits],
+    ceiling: Callable[[Packing], float],
+    visits: int,
+    budget: Budget,
+    *,
+    adding: bool,
+) -> Packing:
+    """The packing of least cost that a branch and bound on the steps' latencies finds in so many LPs.
+
+    A packing that costs less than one of least value has a lower latency in some step. `ceiling` says of the
+    best packing so far what value another may have.
+    """
+    order, quickest = count(), float(latencies.hop.min())
+    heap = [(0.0, next(order), limits) for limits in (*seeds, *_branches(first, quickest))]
+    best, seen = first, {first.limits}
+    while heap and visits and not budget.expired:
+        if best.latencies.sum() <= packer.bound.terms.latency * (1 + EQUAL) and best.value <= first.value * (
+            1 + EQUAL
+        ):
+            break
+        if (limits := heapq.heappop(heap)[2]) in seen or not latencies.fit(limits):
+            continue
+        seen.add(limits)
+        visits -= 1
+        packing = packer.pack(limits, budget, adding=adding, ceiling=ceiling(best))
+        if packing and packing.value <= ceiling(best):
+            best = packing if packing.cost < best.cost * (1 - EQUAL) else best
+            for branch in _branches(packing, quickest):
+                heapq.heappush(heap, (packing.cost, next(order), branch))
+    return best
+
+
+def _branches(packing: Packing, quickest: float) -> Iterator[Limits]:
+    """First all of the slowest steps made quicker, then each step alone. A step left with no route goes."""
+    used: Floats = packing.latencies
+    lower = used * (1 - 1e-6)
+    options = [np.where(used >= lower.max(), lower, used)] if used.any() else []
+    options += [np.where(np.arange(len(used)) == t, lower, packing.limits) for t in np.flatnonzero(used)]
+    for limits in options:
+        yield tuple(
+            float(limit) for limit in limits if limit >= quickest * (1 - ROUNDING) or math.isinf(limit)
+        )

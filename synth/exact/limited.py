@@ -1,0 +1,117 @@
+"""The cheapest schedule within a limit on steps or slices, or the proof that there is none."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from solvers.budget import Budget
+from synth.bounds import Bound, best_bound
+from synth.certificate.timed import fewest_steps
+from synth.certificate.timed.hops import Hops
+from synth.errors import Impossible
+from synth.exact.formulas import any_sum
+from synth.exact.latency import quicken
+from synth.exact.packing import EQUAL, Packing
+from synth.exact.proofs import MOST_STEPS, small
+from synth.exact.workbench import Workbench
+from synth.problem import Collective, Problem
+from synth.schedule import Schedule
+from synth.verifier import cost
+
+_VISITS = 30
+_USUAL_STEPS = 12  # beyond this many the LP seldom ends in time, and the engine is near the bound
+_SEARCH_WORK = 3.0
+
+
+def improve(
+    problem: Problem,
+    budget: Budget,
+    *,
+    max_steps: int | None,
+    max_slices: int | None,
+    start: Schedule | None,
+    seed: int,
+    proof: Bound | None = None,
+) -> Schedule | None:
+    """A schedule within the limits that is cheaper than `start`, or None. `proof` is the bound, if known.
+
+    Raises `Impossible` where it is proved that no schedule has so few steps.
+    """
+    if start is None and max_steps is not None:
+        require_steps(problem, max_steps, budget.share(0.5))
+    if not small(problem) or budget.expired or not (fewest := fewest_steps(problem)):
+        return None
+    bound = proof or best_bound(problem, budget.share(0.2))
+    to_beat = cost(start) if start else math.inf
+    if to_beat <= bound.value * (1 + EQUAL):
+        return None
+    bench = Workbench(bound, seed)
+    steps = _useful_steps(bench, fewest, max_steps, start)
+    if steps > MOST_STEPS or (start and len(start) > steps):
+        return None
+    if start:
+        bench.packer.offer(start)
+    best = _search(bench, steps, max_slices, start, budget)
+    return best if best and cost(best) < to_beat * (1 - EQUAL) else None
+
+
+def require_steps(problem: Problem, steps: int, budget: Budget) -> None:
+    """Raise `Impossible` if it can be shown that no schedule has so few steps."""
+    plural = f"{steps} step{'s' * (steps != 1)}"
+    if steps < (fewest := fewest_steps(problem)):
+        raise Impossible(
+            f"no {problem.collective} fits in {plural}: some data needs {fewest} routes, one after another"
+        )
+    network = problem.network
+    # A switch that reduces can deliver a sum that no rank holds, which the search does not know of.
+    if (
+        problem.collective is Collective.ALLREDUCE
+        and steps < 2 * fewest
+        and small(problem)
+        and not network.reduces.any()
+    ):
+        for group in problem.groups if steps <= MOST_STEPS else ():
+            hops = Hops(network, group, np.zeros((steps, len(network.src))), np.full(steps, np.inf))
+            if any_sum(hops.cost, np.zeros((steps, problem.n)), _SEARCH_WORK, budget) == ([], True):
+                raise Impossible(
+                    f"no allreduce fits in {plural}: an exhaustive search finds no way to count each contribution once"
+                )
+
+
+def _useful_steps(bench: Workbench, fewest: int, max_steps: int | None, start: Schedule | None) -> int:
+    """Each step has a latency, so a schedule that beats `start` has only so many."""
+    steps = max_steps or max(len(start) if start else 0, 2 * fewest) + 1
+    if start and (quickest := bench.latencies.hop.min() + bench.problem.overhead):
+        terms = bench.bound.terms
+        steps = min(
+            steps, max(len(start), math.floor((cost(start) - terms.bandwidth - terms.reduction) / quickest))
+        )
+    return min(steps, max(_USUAL_STEPS, 2 * fewest, len(start) if start else 0))
+
+
+def _search(
+    bench: Workbench, steps: int, max_slices: int | None, best: Schedule | None, budget: Budget
+) -> Schedule | None:
+    """The LP, then lower latencies for it, then the integer program where slices are few or messages dear."""
+    terms, unlimited = bench.bound.terms, (math.inf,) * steps
+    others, to_beat = terms.latency + terms.overhead, cost(best) if best else math.inf
+    coarse = max_slices or (2 if bench.problem.overhead else None)
+    time = budget.share(0.4 if coarse else 0.9)
+    budget.report(f"the exact search in {steps} steps")
+    first = bench.packer.pack(unlimited, time.share(0.7), adding=True, ceiling=to_beat - others)
+    if first and first.value + others < to_beat:
+
+        def ceiling(packing: Packing) -> float:
+            return min(to_beat - others, packing.cost - terms.latency)
+
+        seeds = [limits for limits in bench.latencies.tight()[0] if len(limits) <= steps][:2]
+        seeds += bench.latencies.even(steps)
+        packing = quicken(bench.packer, bench.latencies, first, seeds, ceiling, _VISITS, time, adding=True)
+        if packing.cost + terms.overhead < to_beat:
+            schedule = bench.realize(packing, max_slices, budget.share(0.3), adding=True)
+            best = schedule if cost(schedule) < to_beat else best
+        if coarse and (best is None or cost(best) > (packing.cost + terms.overhead) * (1 + EQUAL)):
+            return bench.cheaper(unlimited, coarse, terms.bandwidth, best, budget)
+    return best

@@ -1,0 +1,139 @@
+"""Cheap plans under a price for each link and step: the columns of the LP."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from itertools import islice, permutations
+
+import numpy as np
+
+from solvers.budget import Budget
+from solvers.exact.annealing import anneal
+from synth.certificate.timed.hops import Hops, mirrored
+from synth.certificate.timed.paths import cheapest_paths
+from synth.certificate.timed.subsets import MOST_SUM_RANKS, MOST_TREE_RANKS, cheapest_sum, cheapest_trees
+from synth.exact.formulas import Hop, any_sum
+from synth.exact.plans import Demands, Move, Plan, Route, Served
+from synth.problem import Collective
+from topologies.compiled import Bools, Floats, Ints
+
+_ALWAYS_EXACT = 10  # ranks
+_ROOTS = 3  # tried at a time for an AllReduce
+_SEARCH_WORK = 0.3
+
+
+class Pricer:
+    """Plans for one group. Position v pays `adding[t, v]` for a byte that it adds in step t.
+
+    A `thorough` search is exact wherever the certificate is.
+    """
+
+    def __init__(
+        self, hops: Hops, adding: Floats, thorough: bool, dice: np.random.Generator, budget: Budget
+    ) -> None:
+        self.hops, self.adding, self.thorough, self.dice = hops, adding, thorough, dice
+        self.budget = budget
+        self.steps, self.n = adding.shape
+        self.exact = self.n <= (MOST_TREE_RANKS if thorough else _ALWAYS_EXACT)
+
+    def plans(self, demands: Demands, wanted: Ints) -> Iterator[Served]:
+        """At least one plan for each demand that can be served at all, unless it is an AllReduce."""
+        kind = demands.problem.collective
+        if kind.pairwise:
+            least = cheapest_paths(self.hops.cost)
+            for demand in wanted.tolist():
+                if path := self._path(least[:, demands.owner[demand]], int(demands.target[demand])):
+                    yield demand, self.plan(path)
+        elif kind is Collective.ALLREDUCE:
+            yield from ((int(wanted[0]), self.plan(hops)) for hops in self._sums() if hops)
+        else:
+            for tree in self._growers(0, self.steps, kind.adds):
+                for demand in wanted.tolist():
+                    if hops := tree(int(demands.owner[demand])):
+                        yield demand, self.plan(hops)
+
+    def plan(self, hops: list[Hop]) -> Plan:
+        """Give each hop its route, and join routes into switch trees where the switches allow."""
+        network = self.hops.network
+        moves = [Move(t, (self.hops.route(t, u, v),), adds) for t, u, v, adds in hops]
+        if network.multicast.any() or network.reduces.any():
+            moves = [*_trees(moves, network.multicast, False), *_trees(moves, network.reduces, True)]
+        return tuple(sorted(moves))
+
+    def _path(self, least: Floats, v: int) -> list[Hop]:
+        path = []
+        for t in reversed(range(self.steps)):
+            if least[t + 1, v] < least[t, v]:
+                u = int((least[t] + self.hops.cost[t, :, v]).argmin())
+                path.append((t, u, v, False))
+                v = u
+        return path
+
+    def _sums(self) -> Iterator[list[Hop]]:
+        """All of a byte's ways among few ranks; else a direct exchange, a tree in and out, or CP-SAT's find."""
+        if self.n <= MOST_SUM_RANKS:
+            yield cheapest_sum(self.hops.cost, self.adding)[1]
+        for t in np.flatnonzero(np.isfinite(self.hops.cost).sum(axis=(1, 2)) == self.n * (self.n - 1)):
+            yield [(int(t), u, v, True) for u, v in permutations(range(self.n), 2)]
+        roots = self.dice.permutation(self.n).tolist()
+        for turn in range(1, self.steps):
+            halves = zip(self._growers(0, turn, True), self._growers(turn, self.steps, False), strict=True)
+            for gather, spread in halves:
+                both = (inward + out for root in roots if (inward := gather(root)) and (out := spread(root)))
+                yield from islice(both, self.n if self.exact else _ROOTS)
+        if self.thorough and self.n > MOST_SUM_RANKS:
+            yield any_sum(self.hops.cost, self.adding, _SEARCH_WORK, self.budget)[0]
+
+    def _growers(self, first: int, beyond: int, adds: bool) -> Iterator[Callable[[int], list[Hop]]]:
+        """Functions from a root to its tree in these steps: by whole routes, and by legs of switch trees."""
+        network = self.hops.network
+        smart = network.multicast.any() or network.reduces.any()
+        for cost in (self.hops.cost, self.hops.legs(joining=adds))[: 1 + int(smart)]:
+            cost = mirrored((cost + self.adding[:, None])[first:beyond]) if adds else cost[first:beyond]
+            yield self._grower(np.ascontiguousarray(cost), beyond - 1 if adds else first, adds)
+
+    def _grower(self, cost: Floats, origin: int, adds: bool) -> Callable[[int], list[Hop]]:
+        exact = cheapest_trees(cost) if self.exact else None
+        steps = np.arange(len(cost))[:, None, None]
+
+        def tree(root: int) -> list[Hop]:
+            if (due := _earliest(cost, root)).max() == len(cost):
+                return []
+            sweeps, seed = 120 if self.thorough else 20, int(self.dice.integers(2**31))
+            due = exact.arrivals(root) if exact else anneal(cost, due, sweeps, seed)
+            open_ = np.where((due[:, None] < steps) & (steps <= due), cost, np.inf).reshape(-1, self.n)
+            ways_in = [(*divmod(way, self.n), v) for v, way in enumerate(open_.argmin(axis=0).tolist())]
+            del ways_in[root]
+            return [(origin - t, v, u, True) if adds else (origin + t, u, v, False) for t, u, v in ways_in]
+
+        return tree
+
+
+def _earliest(cost: Floats, root: int) -> Ints:
+    """The first step in which each rank can receive; for one that cannot, the number of steps."""
+    due = np.where(np.arange(cost.shape[1]) == root, -1, len(cost))
+    for t, step in enumerate(cost):
+        due[(due > t) & np.isfinite(step[due < t]).any(axis=0)] = t
+    return due
+
+
+def _trees(moves: list[Move], branches: Bools, adds: bool) -> Iterator[Move]:
+    """The copies that leave one rank in one step, or the additions that reach one, as few transfers."""
+    outwards = -1 if adds else 1
+    hubs: dict[tuple[int, int], list[list[Route]]] = {}
+    for move in moves:
+        if move.adds == adds:
+            route = move.routes[0][::outwards]
+            trees = hubs.setdefault((move.step, route[0]), [])
+            fits = (tree for tree in trees if all(_forks(route, other, branches) for other in tree))
+            if (tree := next(fits, None)) is None:
+                trees.append(tree := [])
+            tree.append(route)
+    for (step, _), trees in hubs.items():
+        yield from (Move(step, tuple(sorted(route[::outwards] for route in tree)), adds) for tree in trees)
+
+
+def _forks(a: Route, b: Route, branches: Bools) -> bool:
+    """Whether two routes from one rank part at a switch that can branch, and never meet again."""
+    shared = len(set(a) & set(b))
+    return a[:shared] == b[:shared] and bool(branches[a[shared - 1]])

@@ -1,0 +1,90 @@
+"""Exact synthesis for one small problem: the LP and the integer program, and how they help each other."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from solvers.budget import Budget
+from synth.bounds import Bound
+from synth.exact.latency import Latencies, Limits
+from synth.exact.packing import EQUAL, Packer, Packing
+from synth.exact.rounding import Rounding
+from synth.exact.slicing import Slicer
+from synth.schedule import Schedule
+from synth.verifier import cost, step_costs
+
+OPTIMAL = 1e-6  # the part by which a schedule may exceed a proof and be called optimal
+
+_PLAIN_SLICES = 24
+_MOST_EXACT_SLICES = 32
+_WORK = 4.0  # CP-SAT's deterministic seconds for one number of slices
+
+
+def bandwidth(schedule: Schedule) -> float:
+    """The schedule's bandwidth term, in seconds."""
+    return float(step_costs(schedule)[:, 1].sum())
+
+
+class Workbench:
+    def __init__(self, bound: Bound, seed: int) -> None:
+        self.bound, self.problem, self.seed = bound, bound.problem, seed
+        self.packer = Packer(bound, seed)
+        self.latencies = Latencies(self.packer.folding.demands)
+
+    def realize(
+        self, packing: Packing, most_slices: int | None, budget: Budget, *, adding: bool = False
+    ) -> Schedule:
+        """A packing as a schedule. A vertex of the LP can need millions of slices where six would do."""
+        tolerance = EQUAL / 10 if packing.settled else 1e-4
+        schedule = Rounding(self.packer.folding, packing.shares, adding).fewest(tolerance, most_slices)
+        if schedule.slices <= _PLAIN_SLICES or not packing.settled or budget.expired:
+            return schedule
+        slicer = Slicer(self.packer.folding.demands, packing.shares, self.seed)
+        seconds, limits = bandwidth(schedule), tuple(packing.latencies.tolist())
+        for slices in slicer.divisions(seconds, _PLAIN_SLICES)[:3]:
+            plain = slicer.solve(slices, limits, (seconds, seconds), 0.3, budget, symmetric=True).schedule
+            if plain and (cost(plain) <= cost(schedule) * (1 + EQUAL) or not adding):
+                return plain
+        return schedule
+
+    def sliced(
+        self, limits: Limits, most_slices: int, floor: float, best: Schedule | None, budget: Budget
+    ) -> tuple[Schedule | None, bool]:
+        """The least bandwidth term with at most so many slices, and whether that is proved.
+
+        No schedule is below `floor`, and `best` is one in hand.
+        """
+        slicer, proved = self._slicer(), most_slices <= _MOST_EXACT_SLICES
+        for slices, symmetric, share in _attempts(most_slices, budget):
+            ceiling = bandwidth(best) * (1 - OPTIMAL) if best else math.inf
+            if ceiling < floor:
+                return best, True
+            found = slicer.solve(slices, limits, (floor, ceiling), _WORK, share, symmetric=symmetric)
+            best, proved = found.schedule or best, proved and (found.proved or symmetric)
+        return best, proved
+
+    def cheaper(
+        self, limits: Limits, most_slices: int, floor: float, best: Schedule | None, budget: Budget
+    ) -> Schedule | None:
+        """Like `sliced`, for the whole cost."""
+        slicer, others = self._slicer(), self.bound.value - self.bound.terms.bandwidth
+        for slices, symmetric, share in _attempts(most_slices, budget):
+            ceiling = cost(best) * (1 - OPTIMAL) - others if best else math.inf
+            if ceiling < floor:
+                break
+            options = {"symmetric": symmetric, "whole_cost": True}
+            found = slicer.solve(slices, limits, (floor, ceiling), _WORK / 2, share, **options).schedule
+            best = found if found and (best is None or cost(found) < cost(best)) else best
+        return best
+
+    def _slicer(self) -> Slicer:
+        return Slicer(self.packer.folding.demands, self.packer.pool, self.seed)
+
+
+def _attempts(most_slices: int, budget: Budget) -> Iterator[tuple[int, bool, Budget]]:
+    """Slices, whether symmetric, and the time for it. Fewer slices than half the most divide one of these."""
+    most = min(most_slices, _MOST_EXACT_SLICES)
+    for symmetric in True, False:
+        for slices in range(most // 2 + 1, most + 1):
+            yield slices, symmetric, budget.share(1.0 if slices == most and not symmetric else 0.5)
