@@ -4,8 +4,10 @@ A piece is a run of chunks that no range and no owner tells apart, so the work d
 A leg is one route of one transfer.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -17,7 +19,11 @@ from topologies.errors import InputError
 
 MAX_BLOCKS = 2**26
 MAX_DELIVERIES = 2**33
-BATCH = 2**25
+BATCH = 2**25  # deliveries
+
+_WORTH_A_THREAD = 2**19
+_MOST_THREADS = 4
+_Answer = TypeVar("_Answer")
 
 STEP, SENDER, RECEIVER, OPERATION = range(4)
 COPY, ADD, JOIN = range(3)  # a tree that joins and copies is one COPY, then a JOIN for each further sender
@@ -58,21 +64,28 @@ def legs_of(schedule: Schedule, traced: Traced) -> Legs:
     return Legs(start, table)
 
 
-def batches(schedule: Schedule, legs: Legs) -> Iterator[Batch]:
-    """All pieces in order of their chunks, about `BATCH` deliveries at a time."""
+def map_batches(schedule: Schedule, legs: Legs, work: Callable[[Batch], _Answer]) -> list[_Answer]:
+    """Do some work on all pieces, in order of their chunks, and on several cores if there is enough of it."""
     cuts, ranges, piece_at = _cut(schedule)
     changes = _changes(schedule.range_start, ranges, piece_at, legs.start, len(cuts))
     start = offsets(np.cumsum(changes[:-1]))
     if start[-1] > MAX_DELIVERIES:
         raise InputError(f"the schedule makes {start[-1]:,} deliveries, past the limit of {MAX_DELIVERIES:,}")
-    low = 0
-    while low < len(cuts) - 1:
-        high = max(low + 1, int(np.searchsorted(start, start[low] + BATCH, side="right")) - 1)
+
+    def one(low: int, high: int) -> _Answer:
         within = start[low : high + 1] - start[low]
         carried = np.empty(within[-1], np.int32)
         _fill(schedule.range_start, ranges, piece_at, legs.start, low, within[:-1].copy(), carried)
-        yield Batch(cuts[low:high], within, carried)
-        low = high
+        return work(Batch(cuts[low:high], within, carried))
+
+    threads = min(os.cpu_count() or 1, _MOST_THREADS, 1 + int(start[-1]) // _WORTH_A_THREAD)
+    count = max(threads, -(-int(start[-1]) // BATCH))
+    inner = np.searchsorted(start, np.arange(1, count) * start[-1] // count)
+    bounds = sorted({0, *inner.tolist(), len(cuts) - 1})
+    if threads == 1:
+        return list(map(one, bounds, bounds[1:]))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(one, bounds, bounds[1:]))
 
 
 def _cut(schedule: Schedule) -> tuple[Ints, Ints, Ints]:

@@ -18,8 +18,8 @@ from synth.verifier.pieces import (
     STEP,
     Batch,
     Legs,
-    batches,
     legs_of,
+    map_batches,
 )
 from synth.verifier.routes import Traced
 from topologies.compiled import Ints, compiled
@@ -32,8 +32,9 @@ NOTHING = 0  # the value of node v's own contribution is v + 1, and sums come af
 def replay(schedule: Schedule, traced: Traced) -> None:
     """Raise a `Fault` for the earliest transfer that breaks a rule, or else for a wrong result."""
     problem, legs = schedule.problem, legs_of(schedule, traced)
-    earliest, broken, wrong = len(legs.table), "", ""
-    for batch in batches(schedule, legs):
+
+    def first_fault(batch: Batch) -> tuple[int, str]:
+        """The leg at fault, or one past the last, and the reason if there is one."""
         holder, wanter = _ends(schedule, batch.chunk // schedule.slices)
         leg, rule, piece, wrong_piece, rank = _replay(
             batch.start,
@@ -45,12 +46,12 @@ def replay(schedule: Schedule, traced: Traced) -> None:
             problem.position_of,
             len(problem.network.ids) + 1 + int(np.diff(batch.start).max()),
         )
-        if leg < earliest:
-            earliest, broken = leg, _broken_rule(schedule, legs, batch, piece, leg, rule)
-        if wrong_piece >= 0 and not wrong:
-            wrong = _wrong_result(schedule, legs, batch, wrong_piece, rank)
-    if broken or wrong:
-        raise Fault(broken or wrong)
+        if rule >= 0:
+            return leg, _broken_rule(schedule, legs, batch, piece, leg, rule)
+        return leg, _wrong_result(schedule, legs, batch, wrong_piece, rank) if wrong_piece >= 0 else ""
+
+    if faults := [fault for fault in map_batches(schedule, legs, first_fault) if fault[1]]:
+        raise Fault(min(faults, key=lambda fault: fault[0])[1])
 
 
 def _ends(schedule: Schedule, block: Ints) -> tuple[Ints, Ints]:

@@ -91,12 +91,13 @@ def test_a_doubled_addition_is_refused_and_named(file, rng):
 
 
 @given(files(), randoms)
-def test_batches_and_huge_slices_change_nothing(file, rng):
+def test_batches_threads_and_huge_slices_change_nothing(file, rng):
     if rng.random() < 0.7:
         damage(file, rng)
     whole = check(loaded(file))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pieces, "BATCH", 5)
+        patch.setattr(pieces, "_WORTH_A_THREAD", 20)
         assert check(loaded(file)) == whole
     file = json.loads(json.dumps(file))
     file["slices"] *= 10**12
