@@ -102,7 +102,7 @@ def _connected_grid(src: Ints, dst: Ints, capacity: Floats, lanes: Ints) -> Grid
     points = _wrapped(points - points[reached].min(axis=0), periods)
     wraps = periods.diagonal() > 0
     shape = np.where(wraps, periods.diagonal(), points[reached].max(axis=0) + 1)
-    if shape.min() < 2 or math.prod(shape.tolist()) * _LEAST_PRESENT > count:
+    if points[reached].min() < 0 or shape.min() < 2 or math.prod(shape.tolist()) * _LEAST_PRESENT > count:
         return None
     moves = np.concatenate([np.eye(axes, dtype=np.int64), -np.eye(axes, dtype=np.int64)])
     if not _fill_in(points, reached, src, dst, moves, periods, shape):

@@ -1,0 +1,151 @@
+"""`synth place`: where a job's ranks should run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from synth.cli.network_options import network_argument
+from synth.cli.options import cost_options, file_option, json_option, search_options
+from synth.cli.output import emit, progress, table, warn
+
+if TYPE_CHECKING:
+    from synth.placement import Placement, Shape
+    from topologies.network import Network
+
+_SHOWN = 16
+
+
+@click.command("place")
+@network_argument
+@click.argument("job")
+@click.option("--ranks", type=int, metavar="N", help="Scale a job that is derived from a model to N ranks.")
+@click.option("--free", metavar="FILE", help="The ranks or hosts that the job may use: a JSON or plain list.")
+@click.option("--evaluate", metavar="FILE", help="Price this placement, an id for each job rank: no search.")
+@click.option("--shapes", is_flag=True, help="Rank the ways to factor the ranks into the job's dimensions.")
+@click.option(
+    "--consecutive", is_flag=True, help="Keep each host's job ranks consecutive, as --torchrun does."
+)
+@click.option("--no-baselines", is_flag=True, help="Do not price the usual placements, which saves time.")
+@cost_options
+@search_options
+@file_option("-o", "--output", help="Write the placement as JSON.")
+@file_option("--plot", help="Draw it: .png, .svg or .pdf.")
+@file_option("--slurm", help="Write a SLURM_HOSTFILE.")
+@file_option("--torchrun", help="Write a script that starts torchrun on each host.")
+@file_option("--jax", help="Write an array for jax.sharding.Mesh, as JSON.")
+@json_option
+def command(
+    network: Network,
+    job: str,
+    ranks: int | None,
+    free: str | None,
+    evaluate: str | None,
+    shapes: bool,
+    consecutive: bool,
+    no_baselines: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Place a job so that its communication is cheapest.
+
+    JOB is a TOML file, or one of the examples gpt3-175b, megatron-1t, llama3-405b, deepseek-v3 and dlrm,
+    which shrink to fit.
+    """
+    from synth.placement import load_job, place, rank_shapes
+    from synth.placement.launch import require_launchable
+    from synth.placement.rank_lists import read_free, read_ranks
+    from synth.plotting import plot_format
+
+    files = {name: options.pop(name) for name in ("output", "plot", "slurm", "torchrun", "jax")}
+    files = {name: path for name, path in files.items() if path is not None}
+    if shapes and (files or evaluate):
+        raise click.UsageError(
+            "--shapes gives a ranking, not a placement: it takes no --evaluate or output file"
+        )
+    if "plot" in files:
+        plot_format(files["plot"])
+    options["free"] = None if free is None else read_free(free, network)
+    options |= {"consecutive": consecutive or "torchrun" in files, "progress": progress()}
+    posed = job if ranks is None else load_job(job, ranks=ranks)
+    if shapes:
+        ranking = rank_shapes(network, posed, **options)
+        for text in ranking[0].job.assumptions:
+            warn(f"Assumed: {text}")
+        record = {"shapes": [shape.to_dict() for shape in ranking], "note": _ALONE}
+        return emit(as_json, record, lambda: _ranking(ranking))
+    given = None if evaluate is None else read_ranks(evaluate, network)
+    if files.keys() & {"slurm", "torchrun"}:
+        require_launchable(network, given or options["free"])
+    placement = place(network, posed, evaluate=given, baselines=not no_baselines, **options)
+    for text in (*placement.job.assumptions, *_write(placement, files)):
+        warn(f"Assumed: {text}")
+    return emit(as_json, placement.to_dict(), lambda: _summary(placement))
+
+
+_ALONE = "Ranked by communication alone: memory, computation and pipeline bubbles are not counted."
+
+
+def _write(placement: Placement, files: dict[str, str]) -> list[str]:
+    """Returns what the launch files assume."""
+    from synth.placement.launch import assumptions
+
+    writers = {
+        "output": placement.save,
+        "plot": placement.plot,
+        "slurm": placement.save_slurm,
+        "torchrun": placement.save_torchrun,
+        "jax": placement.save_jax,
+    }
+    for name, path in files.items():
+        writers[name](path)
+    return assumptions(placement.network, placement.ranks, files.keys())
+
+
+def _summary(placement: Placement) -> Iterator[str]:
+    from topologies.units import format_size, format_time
+
+    job, cost = placement.job, placement.cost
+    rows = {"job": f"{job.describe()}: {job.ranks} ranks", "cost": f"{format_time(cost)} an iteration"}
+    rows["bound"] = f"{format_time(placement.bound)} for any placement"
+    for name, other in placement.baselines.items():
+        times = f" ({other / cost:.2f}x)" if other and cost else ""
+        rows[name] = (
+            "not priced, or its groups are cut apart" if other is None else format_time(other) + times
+        )
+    more = f" and {job.ranks - _SHOWN} more (-o FILE)" if job.ranks > _SHOWN else ""
+    rows["ranks"] = " ".join(placement.ranks[:_SHOWN]) + more
+    yield from table(rows.items())
+    phases = [
+        (
+            f"{phase.dimension} {phase.collective}",
+            f"{format_size(phase.size)} x {phase.count:g}",
+            *map(format_time, (phase.cost, phase.bound, phase.total)),
+            phase.bottleneck,
+        )
+        for phase in placement.phases
+    ]
+    if phases:
+        yield ""
+        yield from table([("phase", "size x count", "cost", "bound", "total", "bottleneck"), *phases])
+    if job.tables:
+        splits = [shard.split for shard in job.tables]
+        counts = [splits.count(split) for split in ("whole", "column", "row")]
+        yield "\ntables: {} whole, {} split by column, {} split by row (-o FILE lists them)".format(*counts)
+
+
+def _ranking(ranking: list[Shape]) -> Iterator[str]:
+    from topologies.units import format_time
+
+    yield _ALONE
+    rows = [
+        (
+            shape.job.describe(),
+            "-" if shape.cost is None else format_time(shape.cost),
+            format_time(shape.estimate),
+        )
+        for shape in ranking
+    ]
+    yield from table([("shape", "cost", "estimate"), *rows])

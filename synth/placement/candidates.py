@@ -1,0 +1,85 @@
+"""Placements that follow the network's structure, or all placements where they are few."""
+
+import math
+from collections.abc import Iterator
+from itertools import chain, islice, permutations
+
+import numpy as np
+
+from synth.placement.boxes import cluster_boxes, grid_boxes
+from synth.placement.estimate import Estimator
+from synth.placement.layouts import Layout, assignments, dealt
+from synth.placement.orders import grown_order
+from synth.placement.task import Task
+from synth.placement.usual import in_order
+from topologies.compiled import Ints
+
+_MOST_EXHAUSTIVE = math.factorial(8)
+_MOST_LAYOUTS = 8000
+_LEAST_LAYOUTS = 12
+_WORK = 2e10  # in the units of `Estimator.work`; most layouts share their groups with others, and take none
+_MOST_ORDERS = 24
+_SHIFTED = 4
+
+
+def every_placement(task: Task) -> Ints | None:
+    """None if there are too many."""
+    seats, ranks = len(task.site), task.job.ranks
+    if ranks > 8 or math.perm(seats, ranks) > _MOST_EXHAUSTIVE:
+        return None
+    return task.site.allowed(np.array(list(permutations(range(seats), ranks))))
+
+
+def structured(estimator: Estimator, effort: float = 1.0) -> Ints:
+    """Rows of seats. `effort` scales how many."""
+    task = estimator.task
+    most = max(_LEAST_LAYOUTS, int(effort * min(_MOST_LAYOUTS, _WORK / estimator.work, 1e7 / task.job.ranks)))
+    boxes = [*grid_boxes(task.site, task.job.ranks), *cluster_boxes(task.site, task.job.ranks)]
+    rows = list(_lines(task, grown=not boxes or len(task.site) < len(task.site.network.ranks)))
+    if boxes:
+        first = [layout for box in boxes for layout in _layouts(task, box, 1 + most // (3 * len(boxes)))]
+        ranked = _ranked(estimator, first)
+        ordered = any(stage.traffic.ordered for stage in task.stages)
+        variants = islice(chain.from_iterable(layout.variants(ordered) for layout, _ in ranked), most)
+        finer = _ranked(estimator, list(variants))
+        rows += [seats for _, seats in ranked + finer]
+        rows += [_shifted(estimator, layout) for layout, _ in finer[:_SHIFTED]]
+    return task.site.allowed(np.array(rows))
+
+
+def _lines(task: Task, *, grown: bool) -> Iterator[Ints]:
+    """The dimensions in every order along the network's own list of ranks, and along compact runs."""
+    count, shape = task.job.ranks, task.job.shape
+    runs: dict[int, Ints] = {}
+    for order in islice(permutations(task.heaviest_first), _MOST_ORDERS):
+        yield in_order(task, np.arange(count), order)
+        if grown:
+            if (chunk := shape[order[0]]) not in runs:
+                runs[chunk] = grown_order(task.site, count, chunk)
+            yield in_order(task, runs[chunk], order)
+
+
+def _layouts(task: Task, box: Ints, most: int) -> list[Layout]:
+    """Every assignment of axes to dimensions, or `most` of them, with the heavier dimensions inside."""
+    shape, order = task.job.shape, task.heaviest_first
+    tables = list(islice(assignments(shape, box.shape), most + 1))
+    if len(tables) > most:
+        rng = np.random.default_rng(task.seed)
+        line = next(assignments([shape[d] for d in order], box.shape))
+        tables = [dealt(shape, box.shape, order), tuple(line[order.index(d)] for d in range(len(shape)))]
+        tables += [dealt(shape, box.shape, order, rng) for _ in range(most)]
+    return [Layout.nested(box, factors, order) for factors in dict.fromkeys(tables)]
+
+
+def _ranked(estimator: Estimator, layouts: list[Layout]) -> list[tuple[Layout, Ints]]:
+    rows = estimator.task.site.allowed(np.array([layout.seats() for layout in layouts]))
+    return [(layouts[i], rows[i]) for i in np.argsort(estimator.score(rows), kind="stable")]
+
+
+def _shifted(estimator: Estimator, layout: Layout) -> Ints:
+    """The layout rolled along each axis so that its groups' trees are shortest: off any failed links."""
+    for axis, side in enumerate(layout.box.shape):
+        rolled = [layout._replace(box=np.roll(layout.box, step, axis)) for step in range(min(side, 8))]
+        length = estimator(np.array([one.seats() for one in rolled])).length.sum(axis=1)
+        layout = rolled[int(np.argmax(length <= length.min() * (1 + 1e-6)))]
+    return layout.seats()

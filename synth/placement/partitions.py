@@ -1,0 +1,118 @@
+"""Partitions of the network whose parts a job's traffic may have trouble entering."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice, product
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from synth.placement.orders import grown_order
+from synth.placement.site import Site
+from topologies.compiled import Floats, Ints
+from topologies.structure import Grid
+
+_MOST = 256
+_ALL_CUTS_UP_TO = 8
+_MOST_ROUNDS = 8
+
+
+class Partition(NamedTuple):
+    """Seat v lies in `part[v]`. Links into a part end at a node that forwards (`gate`, for each part) or at a
+    rank that does not (`door`, for each seat). A link counts with the capacity of its faster direction.
+
+    `in_switch` is true if a switch that multicasts or reduces may serve ranks of several parts.
+    """
+
+    part: Ints
+    gate: Floats
+    door: Floats
+    in_switch: bool
+
+    @property
+    def capacity(self) -> Floats:
+        return self.gate + np.bincount(self.part, self.door)
+
+
+def cables(site: Site) -> sparse.coo_array:
+    """The capacity between nodes, that of the faster direction in both."""
+    network, live = site.network, site.live
+    shape = (len(network.ids),) * 2
+    links = sparse.csr_array((network.capacity[live], (network.src[live], network.dst[live])), shape=shape)
+    return links.maximum(links.T).tocoo()
+
+
+def partitions(site: Site) -> list[Partition]:
+    """Single ranks come first, and then the others from the most telling to the least."""
+    links, seen, found = cables(site), set(), []
+    for labels in islice(_labellings(site), _MOST):
+        key = np.unique(labels[site.nodes], return_inverse=True)[1]
+        if not found or (key.any() and key.tobytes() not in seen):
+            seen.add(key.tobytes())
+            found.append(_measured(site, links, _with_switches(site, links, labels) if found else labels))
+    return found
+
+
+def _labellings(site: Site) -> Iterator[Ints]:
+    """A part for each node, or -1."""
+    network, count = site.network, len(site)
+
+    def on(nodes: Ints, parts: Ints) -> Ints:
+        labels = np.full(len(network.ids), -1)
+        labels[nodes] = parts
+        return labels
+
+    yield on(site.nodes, np.arange(count))
+    if count <= _ALL_CUTS_UP_TO:
+        yield from (on(site.nodes, cut >> np.arange(count) & 1) for cut in range(1, 2 ** (count - 1)))
+    for clusters in site.levels.clusters:
+        yield on(site.nodes, clusters[site.index])
+    if site.grid:
+        yield from (on(network.ranks, blocks) for blocks in _blocks(site.grid))
+    elif not len(site.levels.clusters):
+        order = grown_order(site, count, count)
+        yield from (on(site.nodes[order], np.arange(count) * parts // count) for parts in (2, 3, 4, 8))
+
+
+def _blocks(grid: Grid) -> Iterator[Ints]:
+    """The grid cut into equal blocks, along each axis flush or half a block off: slabs first."""
+    widths = [
+        [width for width in range(1, side) if side % width == 0 or width == side // 2] for side in grid.shape
+    ]
+    choices = sorted(
+        islice(product(*([0, *some] for some in widths)), 100 * _MOST),
+        key=lambda chosen: (np.count_nonzero(chosen) > 1, len(set(chosen) - {0}), max(chosen)),
+    )
+    sides, wraps = np.array(grid.shape), np.array(grid.wraps)
+    for chosen in map(np.array, choices[1:]):
+        for shift in product(*({width // 2, 0} for width in chosen)):
+            moved = np.where(wraps, (grid.coordinates + shift) % sides, grid.coordinates + shift)
+            yield np.ravel_multi_index(tuple((moved // np.maximum(chosen, 1) * (chosen > 0)).T), 2 * sides)
+
+
+def _with_switches(site: Site, links: sparse.coo_array, labels: Ints) -> Ints:
+    """Each node without a part joins one that holds at least half of its capacity, which narrows the cut."""
+    nodes, total = len(labels), np.bincount(links.row, links.data, len(labels))
+    for _ in range(_MOST_ROUNDS):
+        asked = (labels[links.row] < 0) & (labels[links.col] >= 0)
+        keys, key = np.unique(labels[links.col[asked]] * nodes + links.row[asked], return_inverse=True)
+        part, node = np.divmod(keys, nodes)
+        joins = np.bincount(key, links.data[asked]) >= total[node] * (0.5 - 1e-9)
+        if not joins.any():
+            break
+        labels[node[joins]] = part[joins]
+    return labels
+
+
+def _measured(site: Site, links: sparse.coo_array, labels: Ints) -> Partition:
+    network = site.network
+    names, part = np.unique(labels[site.nodes], return_inverse=True)
+    crossing = labels[links.row] != labels[links.col]
+    entering = np.bincount(links.col[crossing], links.data[crossing], len(labels)).astype(float)
+    passing = np.isin(labels, names) & network.forwards
+    gate = np.bincount(np.searchsorted(names, labels[passing]), entering[passing], len(names)).astype(float)
+    door = np.where(network.forwards, 0.0, entering)[site.nodes]
+    exposed = (network.multicast | network.reduces)[links.row] & (crossing | network.forwards[links.col])
+    return Partition(part, gate, door, bool(exposed.any()))

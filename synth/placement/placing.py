@@ -1,0 +1,82 @@
+"""`place`: from the user's arguments to a placement with its schedules and its bound."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from solvers.budget import Progress
+from synth.placement.bound import placement_bound
+from synth.placement.jobs import Job
+from synth.placement.partitions import partitions
+from synth.placement.posing import pose_budget, pose_seats, pose_site, pose_task
+from synth.placement.pricing import Pricer
+from synth.placement.result import Phase, Placement
+from synth.placement.search import search
+from synth.placement.task import Task
+from synth.placement.usual import usual_placements
+from synth.problem import DEFAULT_GAMMA, require_connected
+from topologies.compiled import Ints
+from topologies.errors import located
+from topologies.files import FilePath
+from topologies.network import Network
+from topologies.units import Quantity
+
+
+def place(
+    network: Network,
+    job: Job | FilePath,
+    *,
+    free: Sequence[str] | None = None,
+    evaluate: Sequence[str] | None = None,
+    consecutive: bool = False,
+    baselines: bool = True,
+    gamma: Quantity = DEFAULT_GAMMA,
+    overhead: Quantity = 0.0,
+    time_limit: Quantity | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Placement:
+    """A network rank for each of a job's ranks, such that an iteration's communication is cheapest.
+
+    `job` is what `load_job` takes or returns; an example that is too large is scaled down. `free` lists the
+    ids of the ranks that it may use. `evaluate` is a placement to price, in place of the search. With
+    `consecutive`, each host's job ranks follow one another, as torchrun needs. Without `baselines`, the usual
+    placements still compete, but their costs are not worked out. The rest is as in `synthesize`.
+
+    >>> placement = place(topologies.load("dgx-h100:8"), "gpt3-175b")
+    >>> placement.job.describe(), placement.ranks[:3]
+    ('tp 8 x pp 8', ('r0', 'r1', 'r2'))
+    """
+    site = pose_site(network, free, consecutive)
+    budget = pose_budget(site, time_limit, progress)
+    task = pose_task(site, job, gamma, overhead, seed, budget)
+    given = None if evaluate is None else pose_seats(task, evaluate)
+    usual = usual_placements(task) if given is None else {}
+    seats = usual["row-major"] if given is None else given
+    named = {name: site.ids(row) for name, row in usual.items()}
+    if not task.stages:
+        return Placement(network, task.job, site.ids(seats), (), 0.0, dict.fromkeys(usual, 0.0), named)
+    pricer, parts = Pricer(task), partitions(site)
+    costs: dict[str, float | None] = {}
+    if given is None:
+        best, costs = search(pricer, parts, usual, budget.share(0.95), baselines=baselines)
+        seats = seats if best is None else best
+        with located("no placement was found in which every group is connected; in row-major order"):
+            _require_connected(task, seats)
+    else:
+        _require_connected(task, seats)
+        pricer.costs(pricer.requests(seats), budget.share(0.95))
+    phases = tuple(
+        Phase(task.job.dimensions[dimension].name, traffic.collective, traffic.size, traffic.count, result)
+        for (dimension, traffic, _, _), result in zip(task.stages, pricer.results(seats), strict=True)
+    )
+    bound = placement_bound(task, parts, np.array([phase.bound for phase in phases]))
+    return Placement(network, task.job, site.ids(seats), phases, bound, costs, named)
+
+
+def _require_connected(task: Task, seats: Ints) -> None:
+    for stage in task.stages:
+        with located(f"{task.job.dimensions[stage.dimension].name} {stage.traffic.collective}"):
+            require_connected(task.problem(stage, seats))

@@ -1,0 +1,86 @@
+"""The user's arguments, checked and made into a task."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+
+import numpy as np
+
+from solvers.budget import Budget, Progress
+from synth.placement.jobs import Job, fitted_job
+from synth.placement.site import Site
+from synth.placement.task import Task
+from topologies.compiled import Ints
+from topologies.errors import InputError, located, quoted
+from topologies.files import FilePath
+from topologies.network import Network
+from topologies.units import Quantity, parse_time
+
+
+def pose_site(network: Network, free: Sequence[str] | None, consecutive: bool) -> Site:
+    if not isinstance(network, Network):
+        raise InputError(f"network: {quoted(network)} is not a network; topologies.load makes one")
+    with located("free"):
+        return Site(network, network.ranks if free is None else np.sort(_nodes(network, free)), consecutive)
+
+
+def pose_budget(site: Site, time_limit: Quantity | None, progress: Progress | None) -> Budget:
+    """50 seconds up to 512 free ranks, and 238 at 4,096."""
+    usual = 50 * max(1.0, len(site) / 512) ** 0.75
+    return Budget(usual if time_limit is None else parse_time(time_limit, "time limit", zero=False), progress)
+
+
+def pose_task(
+    site: Site, job: Job | FilePath, gamma: Quantity, overhead: Quantity, seed: int, budget: Budget
+) -> Task:
+    if isinstance(seed, bool) or not isinstance(seed, Integral) or seed < 0:
+        raise InputError(f"seed: {quoted(seed)} is not a whole number of at least 0")
+    job = fitted_job(job, len(site), budget.share(0.3))
+    if job.ranks > len(site):
+        hint = "; --ranks scales it" if job.model or job.tables else ""
+        total = len(site.network.ranks)
+        there = (
+            f"only {len(site)} of the network's {total} are free"
+            if len(site) < total
+            else f"the network has {total}"
+        )
+        raise InputError(f"the job needs {job.ranks} ranks ({job.describe()}), and {there}{hint}")
+    if site.consecutive and not any(site.network.hosts):
+        job = replace(job, assumptions=(*job.assumptions, "the network names no hosts: each rank is its own"))
+    return Task(site, job, parse_time(gamma, "gamma"), parse_time(overhead, "overhead"), int(seed))
+
+
+def pose_seats(task: Task, ranks: Sequence[str]) -> Ints:
+    """The seats of a user's own placement."""
+    site, job = task.site, task.job
+    with located("evaluate"):
+        nodes = _nodes(site.network, ranks)
+        if len(nodes) != job.ranks:
+            raise InputError(f"{len(nodes)} ranks are listed, and the job has {job.ranks} ({job.describe()})")
+        if len(busy := np.flatnonzero(~np.isin(nodes, site.nodes))):
+            raise InputError(
+                f"entry {busy[0]}, {quoted(ranks[busy[0]])}, is not among the {len(site)} free ranks"
+            )
+        seats = np.searchsorted(site.nodes, nodes)
+        if len(moved := np.flatnonzero(site.allowed(seats[None])[0] != seats)):
+            host = quoted(site.network.hosts[nodes[moved[0] - 1]])
+            raise InputError(
+                f"the job ranks on host {host} are not consecutive: they go on after {moved[0] - 1}"
+            )
+    return seats
+
+
+def _nodes(network: Network, names: Sequence[str]) -> Ints:
+    if isinstance(names, str) or not isinstance(names, Sequence | np.ndarray):
+        raise InputError(f"{quoted(names)} is not a list of rank ids")
+    entries: dict[int, int] = {}
+    for entry, name in enumerate(names):
+        with located(f"entry {entry} of {len(names)}"):
+            node = network.node(name)
+            if not network.is_rank[node]:
+                raise InputError(f"{quoted(name)} is a switch, not a rank")
+        if entries.setdefault(node, entry) != entry:
+            raise InputError(f"rank {quoted(name)} is listed twice, as entries {entries[node]} and {entry}")
+    return np.array(list(entries), np.int32)

@@ -1,0 +1,92 @@
+"""Bounds and verified schedules for the phases of placements, two at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from solvers.budget import Budget
+from synth.bounds import best_bound
+from synth.placement.task import Task
+from synth.problem import Problem, separated
+from synth.result import Result
+from synth.synthesis import solve
+from topologies.compiled import Ints
+
+Request = tuple[int, Ints]  # the number of a stage, and a placement
+_Answer = TypeVar("_Answer")
+
+AT_ONCE = 2
+_BOUND_EFFORT = 0.1
+
+
+class Pricer:
+    """Remembers the best schedule for each set of groups. Groups that are cut apart cost infinity."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self._results: dict[tuple[int, bytes], tuple[float, Result]] = {}
+
+    def bounds(self, requests: Sequence[Request], budget: Budget) -> list[float]:
+        """Seconds an iteration that no schedule beats."""
+
+        def bound(request: Request, share: Budget) -> float:
+            if separated(problem := self._problem(request)):
+                return math.inf
+            return self.task.counts[request[0]] * best_bound(problem, share, effort=_BOUND_EFFORT).value
+
+        return _in_parallel(bound, requests, budget)
+
+    def costs(self, requests: Sequence[Request], budget: Budget, effort: float = 1.0) -> list[float]:
+        """Seconds an iteration, of verified schedules."""
+
+        def cost(request: Request, share: Budget) -> float:
+            key, problem = self._key(request), self._problem(request)
+            spent, best = self._results.get(key, (0.0, None))
+            if best is None or spent < effort:
+                if separated(problem):
+                    return math.inf
+                found = solve(problem, share, seed=self.task.seed, effort=effort)
+                best = found if best is None or found.cost <= best.cost else best
+                self._results[key] = effort, best
+            return self.task.counts[request[0]] * best.cost
+
+        distinct = {self._key(request): request for request in requests}
+        known_first = sorted(distinct, key=lambda key: key not in self._results)
+        found = dict(
+            zip(known_first, _in_parallel(cost, [distinct[k] for k in known_first], budget), strict=True)
+        )
+        return [found[self._key(request)] for request in requests]
+
+    def results(self, seats: Ints) -> list[Result]:
+        """For a placement whose phases all have their `costs`."""
+        return [self._results[self._key(request)][1] for request in self.requests(seats)]
+
+    def forget(self) -> None:
+        """Free the schedules' memory."""
+        self._results.clear()
+
+    def requests(self, seats: Ints) -> list[Request]:
+        return [(stage, seats) for stage in range(len(self.task.stages))]
+
+    def _problem(self, request: Request) -> Problem:
+        return self.task.problem(self.task.stages[request[0]], request[1])
+
+    def _key(self, request: Request) -> tuple[int, bytes]:
+        return request[0], self._problem(request).groups.tobytes()
+
+
+def _in_parallel(
+    answer: Callable[[Request, Budget], _Answer], requests: Sequence[Request], budget: Budget
+) -> list[_Answer]:
+    """Each request may take its even share of the time that is left when it starts."""
+
+    def timed(number: int) -> _Answer:
+        return answer(
+            requests[number], Budget(budget.remaining / math.ceil((len(requests) - number) / AT_ONCE))
+        )
+
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        return list(pool.map(timed, range(len(requests))))

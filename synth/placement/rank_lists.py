@@ -1,0 +1,63 @@
+"""The files that list ranks: the free ones, and a user's own placement."""
+
+import re
+from collections import defaultdict
+
+from topologies.errors import InputError, located, quoted
+from topologies.files import FilePath, decode_json, read_text
+from topologies.network import MAX_NODES, Network
+from topologies.pasted import cleaned
+from topologies.readers import hostlist
+
+_FORMAT = "synth-placement"
+
+
+def read_ranks(path: FilePath, network: Network) -> list[str]:
+    """A JSON list of ids, an object with one under "ranks", or ids as plain text."""
+    text = cleaned(read_text(path))
+    with located(path):
+        names = _json(text) if text.lstrip().startswith(("[", "{")) else _plain(text, network)
+        if not names:
+            raise InputError("no rank is listed")
+        return names
+
+
+def read_free(path: FilePath, network: Network) -> list[str]:
+    """The same, where a host's name stands for all its ranks."""
+    hosts = defaultdict(list)
+    for node in network.ranks:
+        hosts[network.hosts[node]].append(network.ids[node])
+    ranks = {network.ids[node] for node in network.ranks}
+    listed = read_ranks(path, network)
+    return [rank for name in listed for rank in ([name] if name in ranks else hosts.get(name, [name]))]
+
+
+def _json(text: str) -> list[str]:
+    names = decode_json(text)
+    if isinstance(names, dict):
+        for key, expected in (("format", _FORMAT), ("version", 1)):
+            if names.get(key, expected) != expected:
+                raise InputError(f"{key}: expected {expected!r}, found {quoted(names[key])}")
+        if "ranks" not in names:
+            raise InputError(f'the key "ranks" is missing; found {quoted(list(names))}')
+        names = names["ranks"]
+    if not isinstance(names, list):
+        raise InputError(f'ranks: {quoted(names)} is not a list of ids, as in ["r0", "r1"]')
+    for entry, name in enumerate(names):
+        if not isinstance(name, str):
+            raise InputError(f'entry {entry}: {quoted(name)} is not a rank\'s id, which is text such as "r0"')
+    return names
+
+
+def _plain(text: str, network: Network) -> list[str]:
+    """One on each line, or apart by commas, semicolons or spaces, with ranges as Slurm writes them."""
+    known, names = {*network.ids, *network.hosts}, []
+    for number, line in enumerate(text.split("\n"), 1):
+        with located(f"line {number}"):
+            if line.strip() in known:
+                names.append(line.strip())
+            else:
+                names += hostlist.expand(re.sub(r"#.*|[;\"']", " ", line))
+        if len(names) > MAX_NODES:
+            raise InputError(f"more names than the limit of {MAX_NODES:,}")
+    return names

@@ -1,0 +1,120 @@
+"""A placement, with the schedules that its cost comes from."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from synth.placement import launch
+from synth.placement.jobs import Job
+from synth.result import Result
+from synth.schedule import Schedule
+from topologies.files import FilePath, write_text
+from topologies.network import Network
+
+
+@dataclass(frozen=True, eq=False)
+class Phase:
+    """All groups of a dimension run a collective of `size` bytes at once, `count` times an iteration."""
+
+    dimension: str
+    collective: str
+    size: float
+    count: float
+    result: Result = field(repr=False)
+
+    @property
+    def cost(self) -> float:
+        """Seconds for one run of the verified schedule."""
+        return self.result.cost
+
+    @property
+    def total(self) -> float:
+        """Seconds an iteration."""
+        return self.count * self.cost
+
+    @property
+    def bound(self) -> float:
+        """For one run on these groups."""
+        return self.result.bound
+
+    @property
+    def bottleneck(self) -> str:
+        return self.result.proof.bottleneck
+
+    @property
+    def schedule(self) -> Schedule:
+        return self.result.schedule
+
+    @property
+    def groups(self) -> list[list[str]]:
+        problem = self.schedule.problem
+        return [[problem.network.ids[node] for node in group] for group in problem.groups.tolist()]
+
+    def to_dict(self) -> dict[str, Any]:
+        keys = ("dimension", "collective", "size", "count", "cost", "total", "bound", "bottleneck", "groups")
+        return {key: getattr(self, key) for key in keys} | {"method": self.result.method}
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """Job rank i runs on the network's rank `ranks[i]`. No placement costs less than `bound` seconds.
+
+    `baselines` has the cost of each usual placement, or None if it cuts a group apart or the time ran out,
+    and `baseline_ranks` its ranks.
+    """
+
+    network: Network = field(repr=False)
+    job: Job
+    ranks: tuple[str, ...]
+    phases: tuple[Phase, ...]
+    bound: float
+    baselines: Mapping[str, float | None]
+    baseline_ranks: Mapping[str, tuple[str, ...]] = field(repr=False)
+
+    @property
+    def cost(self) -> float:
+        """Seconds of communication in an iteration."""
+        return float(sum(phase.total for phase in self.phases))
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `synth place --json` prints. docs/placement.md lists the keys."""
+        hosts, devices = launch.hosts_and_devices(self.network, self.ranks)
+        return {
+            "format": "synth-placement",
+            "version": 1,
+            "ranks": list(self.ranks),
+            "hosts": hosts,
+            "devices": devices,
+            "dimensions": [{"name": one.name, "size": one.size} for one in self.job.dimensions],
+            "cost": self.cost,
+            "bound": self.bound,
+            "phases": [phase.to_dict() for phase in self.phases],
+            "baselines": dict(self.baselines),
+            "tables": [shard._asdict() for shard in self.job.tables],
+            "assumptions": list(self.job.assumptions),
+        }
+
+    def save(self, path: FilePath) -> None:
+        """Write `to_dict` as JSON, which `--evaluate` reads."""
+        write_text(path, json.dumps(self.to_dict()) + "\n")
+
+    def save_slurm(self, path: FilePath) -> None:
+        """Write a SLURM_HOSTFILE, for `srun --distribution=arbitrary`."""
+        write_text(path, launch.slurm_hosts(self.network, self.ranks))
+
+    def save_torchrun(self, path: FilePath) -> None:
+        """Write a script that starts torchrun on a host. The placement must be `consecutive`."""
+        write_text(path, launch.torchrun_script(self.network, self.ranks))
+
+    def save_jax(self, path: FilePath) -> None:
+        """Write the axis names and the array of devices for `jax.sharding.Mesh`, as JSON."""
+        write_text(path, json.dumps(launch.jax_mesh(self.network, self.ranks, self.job)) + "\n")
+
+    def plot(self, path: FilePath) -> None:
+        """Draw the groups and the costs, as .png, .svg or .pdf."""
+        from synth.placement.picture import draw
+
+        draw(self, path)

@@ -1,0 +1,119 @@
+"""The free ranks of a network, and how far apart they are. A seat is an index among them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from synth.certificate.routes import Arcs, Routes
+from topologies.compiled import Bools, Floats, Ints
+from topologies.network import Network
+from topologies.structure import Grid, Levels, grid, levels
+
+Matrix = NDArray[np.float32]
+
+_ROWS_AT_ONCE = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """`nodes` are the node numbers of the free ranks, rising. With `consecutive`, the job ranks on each host
+    must follow one another."""
+
+    network: Network
+    nodes: Ints
+    consecutive: bool = False
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    def ids(self, seats: Ints) -> tuple[str, ...]:
+        return tuple(self.network.ids[node] for node in self.nodes[seats])
+
+    @cached_property
+    def index(self) -> Ints:
+        """Each seat's index in `network.ranks`."""
+        return np.searchsorted(self.network.ranks, self.nodes)
+
+    @cached_property
+    def host(self) -> Ints:
+        """A number for each seat's host. A rank without one is its own."""
+        numbers: dict[str | int, int] = {}
+        hosts = self.network.hosts
+        return np.array(
+            [numbers.setdefault(hosts[node] or node, len(numbers)) for node in self.nodes.tolist()]
+        )
+
+    @property
+    def grid(self) -> Grid | None:
+        return grid(self.network)
+
+    @property
+    def levels(self) -> Levels:
+        return levels(self.network)
+
+    @cached_property
+    def live(self) -> Bools:
+        """The links that the job can use: not those of a busy rank, unless it forwards."""
+        usable = self.network.forwards.copy()
+        usable[self.nodes] = True
+        return usable[self.network.src] & usable[self.network.dst]
+
+    @cached_property
+    def capacity(self) -> Floats:
+        """Bytes per second into each seat or out of it, whichever is more."""
+        network, live = self.network, self.live
+        ways = [
+            np.bincount(ends[live], network.capacity[live], len(network.ids))
+            for ends in (network.src, network.dst)
+        ]
+        return np.maximum(*ways)[self.nodes]
+
+    @cached_property
+    def unreachable(self) -> float:
+        """The distance where there is no route: more than any spanning tree is long."""
+        longest = len(self.network.ids) / self.network.capacity.min(initial=1e30)
+        return float(np.float32(10 * len(self) * longest))
+
+    @cached_property
+    def direct(self) -> Matrix:
+        """Between seats, the least seconds per byte summed over the links of one route."""
+        return self._between(1 / self.network.capacity, self.unreachable, relay=False)
+
+    @cached_property
+    def relayed(self) -> Matrix:
+        """The same where any free rank may relay."""
+        if self.network.forwards[self.nodes].all():
+            return self.direct
+        return self._between(1 / self.network.capacity, self.unreachable, relay=True)
+
+    @cached_property
+    def latency(self) -> Matrix:
+        """The least latency between seats, where any free rank may relay."""
+        return self._between(self.network.latency, float(self.network.latency.sum()), relay=True)
+
+    def _between(self, weight: Floats, most: float, *, relay: bool) -> Matrix:
+        """Of the two directions, the shorter."""
+        passable = self.network.forwards.copy()
+        passable[self.nodes] |= relay
+        routes = Routes(Arcs.of(self.network), passable, np.zeros(0, np.int64))
+        matrix = np.empty((len(self), len(self)), np.float32)
+        for first in range(0, len(self), _ROWS_AT_ONCE):
+            rows = slice(first, first + _ROWS_AT_ONCE)
+            matrix[rows] = np.minimum(routes.cheapest(weight, self.nodes[rows], self.nodes), most)
+            done = slice(0, rows.stop)
+            matrix[rows, done] = np.minimum(matrix[rows, done], matrix[done, rows].T)
+            matrix[done, rows] = matrix[rows, done].T
+        return matrix
+
+    def allowed(self, seats: Ints) -> Ints:
+        """These rows of seats, each host's brought together at its first if they must be consecutive."""
+        if not self.consecutive:
+            return seats
+        rows, hosts = np.arange(len(seats))[:, None], self.host[seats]
+        first = np.full((len(seats), self.host.max() + 1), seats.shape[1])
+        np.minimum.at(first, (rows, hosts), np.arange(seats.shape[1]))
+        return seats[rows, np.argsort(first[rows, hosts], axis=1, kind="stable")]

@@ -1,0 +1,58 @@
+"""The placements that people use without a search."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from synth.placement.boxes import grid_boxes
+from synth.placement.jobs import Dimension
+from synth.placement.jobs.job import SENDRECV
+from synth.placement.layouts import Layout, dealt
+from synth.placement.orders import cluster_order, grown_order
+from synth.placement.task import Task
+from topologies.compiled import Ints
+
+# Megatron-LM's default order, tp-cp-ep-dp-pp, with the other names that the dimensions go by.
+_MEGATRON = (
+    ("tp", "tensor", "model", "mp"),
+    ("cp", "context", "sp", "sequence"),
+    ("ep", "expert"),
+    ("dp", "data", "fsdp", "zero"),
+    ("pp", "pipeline", "pipe", "stage"),
+)
+
+
+def usual_placements(task: Task) -> dict[str, Ints]:
+    """Row-major and Megatron order take the first free ranks as the network lists them."""
+    dimensions, first = task.job.dimensions, np.arange(task.job.ranks)
+    megatron = sorted(range(len(dimensions)), key=lambda d: _megatron_place(dimensions[d]))
+    placements = {
+        "row-major": first,
+        "megatron-order": in_order(task, first, megatron),
+        "locality-tiled": _tiled(task),
+        "random": np.random.default_rng(task.seed).permutation(len(task.site))[: len(first)],
+    }
+    return dict(zip(placements, task.site.allowed(np.array(list(placements.values()))), strict=True))
+
+
+def in_order(task: Task, seats: Ints, fastest_first: Sequence[int]) -> Ints:
+    """The job along a line of seats, with its dimensions in this order."""
+    laid = seats.reshape([task.job.shape[d] for d in fastest_first], order="F")
+    return laid.transpose(np.argsort(fastest_first)).ravel(order="F")
+
+
+def _megatron_place(dimension: Dimension) -> int:
+    """An unknown name counts as pipeline parallelism if it sends like it, and else as data parallelism."""
+    pipeline = any(traffic.collective == SENDRECV for traffic in dimension.traffic)
+    known = (place for place, names in enumerate(_MEGATRON) if dimension.name.strip().lower() in names)
+    return next(known, len(_MEGATRON) - 2 + pipeline)
+
+
+def _tiled(task: Task) -> Ints:
+    """The heaviest dimension on the most compact tiles, the next on compact sets of those, and so on."""
+    site, shape, order, count = task.site, task.job.shape, task.heaviest_first, task.job.ranks
+    if (box := next(grid_boxes(site, count), None)) is not None:
+        return Layout.nested(box, dealt(shape, box.shape, order), order).seats()
+    if len(site.levels.clusters):
+        return in_order(task, cluster_order(site)[:count], order)
+    return in_order(task, grown_order(site, count, shape[order[0]]), order)
