@@ -11,6 +11,7 @@ from solvers.budget import Budget, Progress
 from synth.bounds import Bound
 from synth.certificate import terms
 from synth.errors import InvalidSchedule
+from synth.limits import default_time_limit, require_whole
 from synth.problem import Problem, require_connected
 from synth.resilience.classes import carrying
 from synth.resilience.failure import Failure, carried_prices, damaged, renumbering
@@ -19,8 +20,7 @@ from synth.resilience.mapping import mapped
 from synth.resilience.rerouting import rerouted
 from synth.result import Result
 from synth.schedule import Schedule
-from synth.synthesis import _require_whole as require_whole
-from synth.synthesis import default_time_limit, solve
+from synth.synthesis import solve
 from synth.validity import valid_schedule
 from synth.verifier import check
 from topologies.errors import InputError, quoted

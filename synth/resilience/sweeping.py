@@ -12,6 +12,7 @@ from msgspec.structs import asdict
 
 from solvers.budget import Budget, Progress
 from synth.bounds import Bound, best_bound
+from synth.limits import default_time_limit, require_whole
 from synth.problem import (
     DEFAULT_GAMMA,
     DEFAULT_SIZE,
@@ -30,16 +31,15 @@ from synth.resilience.repairing import repaired
 from synth.resilience.workers import pool, spread
 from synth.result import Result
 from synth.schedule import Schedule
-from synth.synthesis import _require_whole as require_whole
-from synth.synthesis import default_time_limit, solve
+from synth.synthesis import solve
 from synth.validity import valid_schedule
 from topologies.files import FilePath
 from topologies.network import Network
 from topologies.units import Quantity, format_size, parse_time
 
 _PLANNED_SECONDS = 50.0
-_FULL_EFFORT_SECONDS = 4.0  # of the whole sweep's time, for one case
-_LEAST_EFFORT = 0.05
+_FULL_EFFORT_SECONDS = 8.0  # of the whole sweep's time, for one case
+_LEAST_EFFORT = 0.04
 _HEALTHY_SHARE = 0.3
 _SMALL = 20_000  # cases × ranks × links, below which starting workers takes longer than the work
 

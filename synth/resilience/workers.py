@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import pickle
+import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
@@ -26,7 +29,7 @@ _FRUITLESS_ROUNDS = 3
 def pool(jobs: int | None, cluster: str | None) -> Iterator[int]:
     """Choose where `spread` runs. Yields the number of workers."""
     if cluster is None:
-        with joblib.parallel_config("loky"):
+        with joblib.parallel_config("loky", initializer=_end_with, initargs=(os.getpid(),)):
             yield jobs or joblib.cpu_count()
         return
     try:
@@ -81,6 +84,18 @@ def spread(
                     f"workers were lost {fruitless} times running, with {len(waiting)} cases to go; "
                     "finished cases are kept, and fewer jobs need less memory"
                 ) from None
+
+
+def _end_with(parent: int) -> None:
+    """Left alone, the local workers of a sweep that was killed would stay for minutes."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    if os.name == "posix":  # elsewhere a launcher may stand between the two processes
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _run(packed: bytes, number: int, task: Any, seconds: float) -> tuple[int, Any]:
