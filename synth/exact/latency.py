@@ -1,4 +1,4 @@
-"""Limits on each step's latency: those that attain the latency bound, and a search for cheaper ones."""
+"""Caps on each step's latency: those that attain the latency bound, and a search for cheaper ones."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from synth.exact.plans import Demands
 from synth.exact.proofs import MOST_STEPS
 from topologies.compiled import Floats
 
-Limits = tuple[float, ...]
+Caps = tuple[float, ...]
 
 _MOST_SPLITS = 5_000
 
@@ -36,19 +36,17 @@ class Latencies:
             self.needed[problem.root if problem.collective.rooted else slice(None)] = True
             self.needed = self.needed.T if problem.collective.adds else self.needed
 
-    def fit(self, limits: Limits) -> bool:
-        """Whether all data can arrive in steps with these limits. For AllReduce that is not enough."""
+    def fit(self, caps: Caps) -> bool:
+        """Whether all data can arrive in steps with these caps. For AllReduce that is not enough."""
         for hop in self.hop:
             reached = np.eye(len(hop), dtype=np.float32)
-            for limit in limits:
-                reached = np.minimum(
-                    reached + reached @ (hop <= limit * (1 + ROUNDING)).astype(np.float32), 1
-                )
+            for cap in caps:
+                reached = np.minimum(reached + reached @ (hop <= cap * (1 + ROUNDING)).astype(np.float32), 1)
             if not reached[self.needed].all():
                 return False
         return True
 
-    def tight(self) -> tuple[list[Limits], bool]:
+    def tight(self) -> tuple[list[Caps], bool]:
         """The steps' latencies in schedules that attain the latency bound, most steps first; and if that is all.
 
         The data of the farthest pair must move along a quickest path in every step, on that step's slowest
@@ -62,24 +60,24 @@ class Latencies:
         slack = ROUNDING * since[target]
         onward = (since[:, None] + hop + until <= since[target] + slack) & (hop > 0)
         splits, complete = [], bool(self.hop.min() > 4 * slack)
-        stack: list[tuple[Limits, np.ndarray]] = [((), since <= slack)]
+        stack: list[tuple[Caps, np.ndarray]] = [((), since <= slack)]
         for _ in range(_MOST_SPLITS):
             if not stack:
                 break
-            limits, ranks = stack.pop()
+            caps, ranks = stack.pop()
             spent, following = since[ranks].min(), onward[ranks].any(axis=0)
             if until[ranks].min() <= slack:
-                splits.append(limits)
+                splits.append(caps)
             while following.any():
                 level = following & (since >= since[following].max() - slack)
-                stack.append(((*limits, float(since[level].max() - spent)), level))
+                stack.append(((*caps, float(since[level].max() - spent)), level))
                 following &= ~level
-        fitting = [limits for limits in splits if limits and self.fit(limits)]
-        kept = [limits for limits in fitting if len(limits) <= MOST_STEPS]
+        fitting = [caps for caps in splits if caps and self.fit(caps)]
+        kept = [caps for caps in fitting if len(caps) <= MOST_STEPS]
         return sorted(kept, key=len, reverse=True), complete and not stack and kept == fitting
 
-    def even(self, steps: int) -> list[Limits]:
-        """A few of the lowest limits that fit when all steps have the same."""
+    def even(self, steps: int) -> list[Caps]:
+        """A few of the lowest caps that fit when all steps have the same."""
         levels = np.unique(self.hop[np.isfinite(self.hop)].astype(np.float32)).astype(float) * (1 + 1e-6)
         first = next((i for i, level in enumerate(levels) if self.fit((level,) * steps)), len(levels))
         return [(float(level),) * steps for level in levels[first : first + 2]]
@@ -89,7 +87,7 @@ def quicken(
     packer: Packer,
     latencies: Latencies,
     first: Packing,
-    seeds: list[Limits],
+    seeds: list[Caps],
     ceiling: Callable[[Packing], float],
     visits: int,
     budget: Budget,
@@ -102,18 +100,18 @@ def quicken(
     best packing so far what value another may have.
     """
     order, quickest = count(), float(latencies.hop.min())
-    heap = [(0.0, next(order), limits) for limits in (*seeds, *_branches(first, quickest))]
-    best, seen = first, {first.limits}
+    heap = [(0.0, next(order), caps) for caps in (*seeds, *_branches(first, quickest))]
+    best, seen = first, {first.caps}
     while heap and visits and not budget.expired:
         if best.latencies.sum() <= packer.bound.terms.latency * (1 + EQUAL) and best.value <= first.value * (
             1 + EQUAL
         ):
             break
-        if (limits := heapq.heappop(heap)[2]) in seen or not latencies.fit(limits):
+        if (caps := heapq.heappop(heap)[2]) in seen or not latencies.fit(caps):
             continue
-        seen.add(limits)
+        seen.add(caps)
         visits -= 1
-        packing = packer.pack(limits, budget, adding=adding, ceiling=ceiling(best))
+        packing = packer.pack(caps, budget, adding=adding, ceiling=ceiling(best))
         if packing and packing.value <= ceiling(best):
             best = packing if packing.cost < best.cost * (1 - EQUAL) else best
             for branch in _branches(packing, quickest):
@@ -121,13 +119,11 @@ def quicken(
     return best
 
 
-def _branches(packing: Packing, quickest: float) -> Iterator[Limits]:
+def _branches(packing: Packing, quickest: float) -> Iterator[Caps]:
     """First all of the slowest steps made quicker, then each step alone. A step left with no route goes."""
     used: Floats = packing.latencies
     lower = used * (1 - 1e-6)
     options = [np.where(used >= lower.max(), lower, used)] if used.any() else []
-    options += [np.where(np.arange(len(used)) == t, lower, packing.limits) for t in np.flatnonzero(used)]
-    for limits in options:
-        yield tuple(
-            float(limit) for limit in limits if limit >= quickest * (1 - ROUNDING) or math.isinf(limit)
-        )
+    options += [np.where(np.arange(len(used)) == t, lower, packing.caps) for t in np.flatnonzero(used)]
+    for caps in options:
+        yield tuple(float(cap) for cap in caps if cap >= quickest * (1 - ROUNDING) or math.isinf(cap))

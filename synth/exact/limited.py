@@ -64,20 +64,26 @@ def require_steps(problem: Problem, steps: int, budget: Budget) -> None:
         raise Impossible(
             f"no {problem.collective} fits in {plural}: some data needs {fewest} routes, one after another"
         )
+    if no_sum(problem, steps, budget):
+        raise Impossible(
+            f"no allreduce fits in {plural}: an exhaustive search finds no way to count each contribution once"
+        )
+
+
+def no_sum(problem: Problem, steps: int, budget: Budget) -> bool:
+    """Whether CP-SAT shows that an AllReduce needs more steps, though all data could arrive in them."""
     network = problem.network
     # A switch that reduces can deliver a sum that no rank holds, which the search does not know of.
-    if (
-        problem.collective is Collective.ALLREDUCE
-        and steps < 2 * fewest
-        and small(problem)
-        and not network.reduces.any()
-    ):
-        for group in problem.groups if steps <= MOST_STEPS else ():
-            hops = Hops(network, group, np.zeros((steps, len(network.src))), np.full(steps, np.inf))
-            if any_sum(hops.cost, np.zeros((steps, problem.n)), _SEARCH_WORK, budget) == ([], True):
-                raise Impossible(
-                    f"no allreduce fits in {plural}: an exhaustive search finds no way to count each contribution once"
-                )
+    if problem.collective is not Collective.ALLREDUCE or network.reduces.any() or not small(problem):
+        return False
+    if steps > min(MOST_STEPS, 2 * fewest_steps(problem) - 1):  # a tree in and a tree out fit
+        return False
+    free = np.zeros((steps, len(network.src))), np.full(steps, np.inf)
+    return any(
+        any_sum(Hops(network, group, *free).cost, np.zeros((steps, problem.n)), _SEARCH_WORK, budget)
+        == ([], True)
+        for group in problem.groups
+    )
 
 
 def _useful_steps(bench: Workbench, fewest: int, max_steps: int | None, start: Schedule | None) -> int:
@@ -106,7 +112,7 @@ def _search(
         def ceiling(packing: Packing) -> float:
             return min(to_beat - others, packing.cost - terms.latency)
 
-        seeds = [limits for limits in bench.latencies.tight()[0] if len(limits) <= steps][:2]
+        seeds = [caps for caps in bench.latencies.tight()[0] if len(caps) <= steps][:2]
         seeds += bench.latencies.even(steps)
         packing = quicken(bench.packer, bench.latencies, first, seeds, ceiling, _VISITS, time, adding=True)
         if packing.cost + terms.overhead < to_beat:

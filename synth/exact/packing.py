@@ -43,7 +43,7 @@ class Packing:
     value: float
     shares: dict[Served, float]
     latencies: Floats
-    limits: tuple[float, ...]
+    caps: tuple[float, ...]
     prices: tuple[Floats, ...]
     settled: bool
 
@@ -60,7 +60,7 @@ class _Traced(NamedTuple):
 
 
 class Packer:
-    """Solves the LP for one problem under any limits. The plans of each answer help with the next."""
+    """Solves the LP for one problem under any caps. The plans of each answer help with the next."""
 
     def __init__(self, bound: Bound, seed: int) -> None:
         self.bound, self.problem = bound, bound.problem
@@ -85,24 +85,24 @@ class Packer:
         return _Traced(np.array(steps), np.array(resources), np.array(latencies))
 
     def pack(
-        self, limits: tuple[float, ...], budget: Budget, *, adding: bool = False, ceiling: float = math.inf
+        self, caps: tuple[float, ...], budget: Budget, *, adding: bool = False, ceiling: float = math.inf
     ) -> Packing | None:
-        """The best mixture found whose step t has no route slower than `limits[t]`, if any.
+        """The best mixture found whose step t has no route slower than `caps[t]`, if any.
 
         With `adding` the reduction term counts too. The search ends early once it seems that nothing stays
         under `ceiling`.
         """
-        packing = _Search(self, limits, adding and self.problem.collective.adds).run(ceiling, budget)
+        packing = _Search(self, caps, adding and self.problem.collective.adds).run(ceiling, budget)
         if packing:
             self.keep(packing.shares)
         return packing
 
-    def proof(self, limits: tuple[float, ...], packing: Packing | None = None) -> StepBound:
+    def proof(self, caps: tuple[float, ...], packing: Packing | None = None) -> StepBound:
         """The best bound that a packing's prices, or the steady prices in every step, prove."""
-        steady = np.tile(self.bound.prices, (len(limits), 1))
+        steady = np.tile(self.bound.prices, (len(caps), 1))
         proofs = []
         for prices in (*(packing.prices if packing else ()), steady):
-            proofs.append(StepBound(self.problem, prices, limits))
+            proofs.append(StepBound(self.problem, prices, caps))
             if packing and proofs[-1].bandwidth >= packing.value * (1 - EQUAL):
                 break
         return max(proofs, key=lambda proof: proof.bandwidth)
@@ -111,12 +111,12 @@ class Packer:
 class _Search:
     """One LP. It has a row for each step and orbit of resources, and its times are multiples of `unit`."""
 
-    def __init__(self, packer: Packer, limits: tuple[float, ...], adding: bool) -> None:
-        self.packer, self.limits, self.folding = packer, limits, packer.folding
+    def __init__(self, packer: Packer, caps: tuple[float, ...], adding: bool) -> None:
+        self.packer, self.caps, self.folding = packer, caps, packer.folding
         folding, terms = self.folding, packer.bound.terms
         self.width = len(folding.resource_count) if adding else folding.link_orbits
         is_adder = np.arange(self.width) >= folding.link_orbits
-        self.meter = (2 * np.arange(len(limits))[:, None] + is_adder).ravel()
+        self.meter = (2 * np.arange(len(caps))[:, None] + is_adder).ravel()
         self.unit, self.floor = terms.bandwidth, 1 + adding * terms.reduction / terms.bandwidth
         self.load = (folding.seconds_per_byte / folding.resource_count / self.unit)[: self.width]
         self.columns: dict[tuple[int, bytes, bytes], tuple[Served, Column]] = {}
@@ -132,8 +132,8 @@ class _Search:
         for served, traced in self.packer.pool.items():
             steps = len(traced.latencies)
             if (
-                steps <= len(self.limits)
-                and (traced.latencies <= np.array(self.limits[:steps]) * (1 + ROUNDING)).all()
+                steps <= len(self.caps)
+                and (traced.latencies <= np.array(self.caps[:steps]) * (1 + ROUNDING)).all()
             ):
                 self._add(served, self._column(served, traced))
         demands = len(self.folding.leaders)
@@ -166,7 +166,7 @@ class _Search:
         network, orbit = self.packer.problem.network, self.folding.link_orbit
         steady = np.bincount(orbit, self.packer.bound.prices * network.capacity, self.width)
         even = self.folding.resource_count[: self.width]
-        prices = np.tile(steady / steady.sum() + 0.01 * even / even.sum(), len(self.limits))
+        prices = np.tile(steady / steady.sum() + 0.01 * even / even.sum(), len(self.caps))
         return prices / np.bincount(self.meter, prices)[self.meter]
 
     def _extend(self, mixed: Mix, budget: Budget) -> bool:
@@ -205,7 +205,7 @@ class _Search:
                 problem.network,
                 group,
                 np.ascontiguousarray(per_byte[:, folding.link_orbit]),
-                np.array(self.limits),
+                np.array(self.caps),
             )
             pricer = Pricer(hops, per_byte[:, folding.node_orbit[group]], thorough, self.packer.dice, budget)
             for served in pricer.plans(folding.demands, leaders[folding.demands.group[leaders] == number]):
@@ -215,7 +215,7 @@ class _Search:
 
     def _per_byte(self, prices: Floats) -> Floats:
         """The price of a byte on one resource of each orbit, in each step."""
-        per_byte = np.zeros((len(self.limits), len(self.folding.resource_count)))
+        per_byte = np.zeros((len(self.caps), len(self.folding.resource_count)))
         per_byte[:, : self.width] = prices.reshape(-1, self.width) * self.load
         return per_byte
 
@@ -247,7 +247,7 @@ class _Search:
         shares = {
             served: float(share) for served, share in zip(plans, mixed.shares, strict=True) if share > 1e-12
         }
-        latencies = np.zeros(len(self.limits))
+        latencies = np.zeros(len(self.caps))
         for served in shares:
             own = self.packer.trace(served).latencies
             latencies[: len(own)] = np.maximum(latencies[: len(own)], own)
@@ -255,4 +255,4 @@ class _Search:
             self._per_byte(rows)[:, self.folding.link_orbit] for rows in (mixed.prices, self.centre)
         )
         settled = mixed.value <= max(self.floor, self.estimate) * (1 + 1e-7)
-        return Packing(mixed.value * self.unit, shares, latencies, self.limits, prices, settled)
+        return Packing(mixed.value * self.unit, shares, latencies, self.caps, prices, settled)

@@ -65,7 +65,7 @@ class Slicer:
     def solve(
         self,
         slices: int,
-        limits: tuple[float, ...],
+        caps: tuple[float, ...],
         bandwidth: tuple[float, float],
         work: float,
         budget: Budget,
@@ -75,13 +75,13 @@ class Slicer:
     ) -> Sliced:
         """Make the bandwidth term least, or the `whole_cost`, with that term in a closed range of seconds.
 
-        Step t has no route slower than `limits[t]`. A `symmetric` search is quick, but proves nothing.
+        Step t has no route slower than `caps[t]`. A `symmetric` search is quick, but proves nothing.
         """
         folding = self.folded if symmetric and not (whole_cost and self.problem.overhead) else self.single
         ways = self.known_ways | {way for way in self.all_ways if not symmetric or len(way[0]) == 2}
         if folding is self.folded:
             ways = {_moved(way, nodes) for nodes in folding.elements.tolist() for way in ways}
-        model = _Model(folding, slices, limits, sorted(ways))
+        model = _Model(folding, slices, caps, sorted(ways))
         if model.size > _VARIABLES_PER_WORK * max(work, 1) or not model.build(bandwidth, whole_cost, budget):
             return Sliced(None, False)
         outcome = model.program.minimize(model.objective, work, self.seed, budget)
@@ -93,15 +93,15 @@ class _Model:
     """A group that fixes no rank turns each chunk of the model into as many chunks as it has elements."""
 
     def __init__(
-        self, folding: Folding, slices: int, limits: tuple[float, ...], ways: list[tuple[Route, ...]]
+        self, folding: Folding, slices: int, caps: tuple[float, ...], ways: list[tuple[Route, ...]]
     ) -> None:
-        self.folding, self.slices, self.problem, self.steps = folding, slices, folding.problem, len(limits)
+        self.folding, self.slices, self.problem, self.steps = folding, slices, folding.problem, len(caps)
         kind = self.problem.collective
         operations = (False, True) if kind is Collective.ALLREDUCE else (kind.adds,)
         self.moves: dict[int, list[Move]] = defaultdict(list)  # by group
         for way in ways:
             latency = folding.trace(Move(0, way, False))[1]
-            steps = [t for t, limit in enumerate(limits) if latency <= limit * (1 + ROUNDING)]
+            steps = [t for t, cap in enumerate(caps) if latency <= cap * (1 + ROUNDING)]
             self.moves[int(self.problem.group_of[way[0][0]])] += [
                 Move(t, way, op) for t in steps for op in operations
             ]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from solvers.budget import Budget
 from synth.bounds import Bound
-from synth.exact.latency import Latencies, Limits
+from synth.exact.latency import Caps, Latencies
 from synth.exact.packing import EQUAL, Packer, Packing
 from synth.exact.rounding import Rounding
 from synth.exact.slicing import Slicer
@@ -41,15 +41,15 @@ class Workbench:
         if schedule.slices <= _PLAIN_SLICES or not packing.settled or budget.expired:
             return schedule
         slicer = Slicer(self.packer.folding.demands, packing.shares, self.seed)
-        seconds, limits = bandwidth(schedule), tuple(packing.latencies.tolist())
+        seconds, caps = bandwidth(schedule), tuple(packing.latencies.tolist())
         for slices in slicer.divisions(seconds, _PLAIN_SLICES)[:3]:
-            plain = slicer.solve(slices, limits, (seconds, seconds), 0.3, budget, symmetric=True).schedule
+            plain = slicer.solve(slices, caps, (seconds, seconds), 0.3, budget, symmetric=True).schedule
             if plain and (cost(plain) <= cost(schedule) * (1 + EQUAL) or not adding):
                 return plain
         return schedule
 
     def sliced(
-        self, limits: Limits, most_slices: int, floor: float, best: Schedule | None, budget: Budget
+        self, caps: Caps, most_slices: int, floor: float, best: Schedule | None, budget: Budget
     ) -> tuple[Schedule | None, bool]:
         """The least bandwidth term with at most so many slices, and whether that is proved.
 
@@ -60,12 +60,12 @@ class Workbench:
             ceiling = bandwidth(best) * (1 - OPTIMAL) if best else math.inf
             if ceiling < floor:
                 return best, True
-            found = slicer.solve(slices, limits, (floor, ceiling), _WORK, share, symmetric=symmetric)
+            found = slicer.solve(slices, caps, (floor, ceiling), _WORK, share, symmetric=symmetric)
             best, proved = found.schedule or best, proved and (found.proved or symmetric)
         return best, proved
 
     def cheaper(
-        self, limits: Limits, most_slices: int, floor: float, best: Schedule | None, budget: Budget
+        self, caps: Caps, most_slices: int, floor: float, best: Schedule | None, budget: Budget
     ) -> Schedule | None:
         """Like `sliced`, for the whole cost."""
         slicer, others = self._slicer(), self.bound.value - self.bound.terms.bandwidth
@@ -74,7 +74,7 @@ class Workbench:
             if ceiling < floor:
                 break
             options = {"symmetric": symmetric, "whole_cost": True}
-            found = slicer.solve(slices, limits, (floor, ceiling), _WORK / 2, share, **options).schedule
+            found = slicer.solve(slices, caps, (floor, ceiling), _WORK / 2, share, **options).schedule
             best = found if found and (best is None or cost(found) < cost(best)) else best
         return best
 
