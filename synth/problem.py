@@ -60,6 +60,12 @@ class Collective(StrEnum):
         """Each pair of ranks has a block of its own."""
         return self in (Collective.ALLTOALL, Collective.ALLTOALLV)
 
+    def bus_factor(self, ranks: int) -> float:
+        """Bus bandwidth over algorithm bandwidth, as nccl-tests defines them."""
+        if self.rooted:
+            return 1.0
+        return (2 if self is Collective.ALLREDUCE else 1) * (ranks - 1) / ranks
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -111,10 +117,12 @@ class Problem:
 
     @property
     def bus_factor(self) -> float:
-        """Bus bandwidth over algorithm bandwidth, as nccl-tests defines them."""
-        if self.collective.rooted:
-            return 1.0
-        return (2 if self.collective is Collective.ALLREDUCE else 1) * (self.n - 1) / self.n
+        return self.collective.bus_factor(self.n)
+
+    @property
+    def deliveries(self) -> int:
+        """About how many times a whole block must arrive somewhere, in all groups together."""
+        return self.groups.size * (1 if self.collective.rooted else self.n)
 
     def on(self, network: Network) -> Problem:
         """The same collective on a damaged copy of the network, among the ranks that remain in it."""

@@ -15,11 +15,12 @@ from synth.baselines import baselines
 from synth.bounds import Bound
 from synth.envelope import Envelope, Line
 from synth.errors import OutOfTime
+from synth.limits import default_time_limit, require_whole
 from synth.problem import DEFAULT_GAMMA, Collective, Groups, Problem, pose, require_connected
 from synth.result import Result
 from synth.schedule import Schedule
-from synth.synthesis import _require_whole as require_whole
-from synth.synthesis import default_time_limit, solve
+from synth.synthesis import _known_method as known_method
+from synth.synthesis import solve
 from synth.verifier import check, step_costs
 from topologies.errors import InputError, quoted
 from topologies.network import Network
@@ -115,7 +116,7 @@ def size_ranges(
     require_whole("seed", seed, 0)
     usual = default_time_limit(problem)
     seconds = usual if time_limit is None else parse_time(time_limit, "time limit", zero=False)
-    search = _Search(problem, Envelope(low, high), method, max_steps, max_slices)
+    search = _Search(problem, Envelope(low, high), known_method(method), max_steps, max_slices)
     budget, sizes = Budget(seconds, progress), _samples(low, high)
     for done, one in enumerate(sizes):
         if done and budget.expired:
@@ -171,7 +172,6 @@ class _Search:
             return
         if self.proof is None or result.bound > _scaled(self.proof, size).value:
             self.proof = result.proof
-        self.method = self.method and result.method
         self._add_textbook(problem, budget)
         latency, bandwidth, reduction, overhead = step_costs(result.schedule).sum(axis=0).tolist()
         self.best.add(

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from numbers import Integral
 
 from solvers.budget import Budget, Progress
 from synth import engine
 from synth.baselines import NAMES, Baseline, baselines
 from synth.bounds import Bound, best_bound, quick_bound
-from synth.engine import Limits
 from synth.errors import OutOfTime
+from synth.limits import Limits, default_time_limit, require_schedulable, require_whole
+from synth.pipeline import pipelined_baselines
 from synth.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Groups, Problem, Sizes, pose, require_connected
 from synth.result import Result
 from synth.schedule import Schedule
@@ -22,7 +22,7 @@ from topologies.network import Network
 from topologies.units import Quantity, parse_time
 
 METHODS = ("engine", *NAMES)
-MAX_DELIVERIES = 8192**2
+_MOST_EFFORT = 8.0  # a longer time limit lets the search plan more work, up to this factor
 
 
 def synthesize(
@@ -61,7 +61,7 @@ def synthesize(
         network, collective, size=size, sizes=sizes, root=root, groups=groups, gamma=gamma, overhead=overhead
     )
     require_connected(problem)
-    _require_whole("seed", seed, 0)
+    require_whole("seed", seed, 0)
     usual = default_time_limit(problem)
     seconds = usual if time_limit is None else parse_time(time_limit, "time limit", zero=False)
     return solve(
@@ -71,13 +71,8 @@ def synthesize(
         max_steps=max_steps,
         max_slices=max_slices,
         seed=seed,
-        effort=max(1.0, seconds / usual),
+        effort=min(max(1.0, seconds / usual), _MOST_EFFORT),
     )
-
-
-def default_time_limit(problem: Problem) -> float:
-    """25 seconds up to 512 ranks, and 10 more for each doubling."""
-    return 25.0 + 10 * math.log2(max(1.0, problem.groups.size / 512))
 
 
 def solve(
@@ -96,26 +91,35 @@ def solve(
     `effort` scales the work that the engine plans. It begins from `start`, a schedule of the same collective
     from before a failure, if there is one.
     """
-    method = _known_method(method)
-    limits = _limits(problem, max_steps, max_slices)
+    method, limits = _known_method(method), Limits(max_steps, max_slices)
+    require_schedulable(problem)
     proof = quick_bound(problem)
     textbook = baselines(problem, budget.share(0.4), max_steps=max_steps)
     race = _Race(limits)
     for one in textbook:
         if method in (None, one.name) or not one.cost:
             race.enter_baseline(one)
-    if method in NAMES and race.best is None:
-        raise InputError(f"method: {method} cannot do this {problem.collective}{_within(limits)}")
 
     def unsettled() -> bool:
         return race.cost > proof.value * (1 + engine.tolerance(problem))
 
-    if unsettled() and not proof.tight:
-        proof = best_bound(problem, budget.share(0.3), proof)
+    if unsettled():  # the engine steers by the bound's prices
+        proof = best_bound(problem, budget.share(0.2), proof, race.cost, effort=0.1 * effort)
+    if method is None and unsettled():
+        piped = pipelined_baselines(textbook, budget.share(0.3), race.bar, max_steps, max_slices)
+        if piped is not None:
+            race.enter(*piped)
     if method in (None, "engine") and unsettled():
-        race.enter("engine", engine.search(proof, limits, effort, seed, budget.share(0.9), start))
+        share = budget.share(0.8)
+        race.enter(
+            "engine",
+            engine.search(proof, limits, share, below=race.bar, effort=effort, seed=seed, start=start),
+        )
+    proof = best_bound(problem, budget.share(0.5), proof, race.cost, effort=0.5 * effort)
+    if race.best is None and method in NAMES:
+        raise InputError(f"method: {method} cannot do this {problem.collective}{limits}")
     if race.best is None:
-        raise OutOfTime(f"no schedule was found{_within(limits)}, and none was proved impossible")
+        raise OutOfTime(f"no schedule was found{limits}, and none was proved impossible")
     return _verified(race.best, proof, textbook)
 
 
@@ -136,6 +140,11 @@ class _Race:
     @property
     def cost(self) -> float:
         return self.best.cost if self.best else math.inf
+
+    @property
+    def bar(self) -> float:
+        """What a more intricate schedule has to beat."""
+        return self.cost * (1 - engine.GAIN)
 
     def enter_baseline(self, one: Baseline) -> None:
         self._consider(_Entry(one.name, one.cost, one.build), one.steps, one.slices)
@@ -164,26 +173,3 @@ def _known_method(method: str | None) -> str | None:
         hint = suggestion(name, METHODS) or f"; choose from {', '.join(METHODS)}"
         raise InputError(f"unknown method {quoted(method)}{hint}")
     return name
-
-
-def _limits(problem: Problem, max_steps: int | None, max_slices: int | None) -> Limits:
-    deliveries = problem.groups.size * (1 if problem.collective.rooted else problem.n)
-    if deliveries > MAX_DELIVERIES:
-        raise InputError(
-            f"{problem.collective} among {problem.n} ranks delivers {deliveries:,} blocks, past the limit of "
-            f"{MAX_DELIVERIES:,} for a schedule; its bound can still be computed"
-        )
-    for name, limit in ("max steps", max_steps), ("max slices", max_slices):
-        if limit is not None:
-            _require_whole(name, limit, 1)
-    return Limits(max_steps, max_slices)
-
-
-def _require_whole(name: str, value: int, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-        raise InputError(f"{name}: {quoted(value)} is not a whole number of at least {least}")
-
-
-def _within(limits: Limits) -> str:
-    given = [f"{count} {unit}" for unit, count in vars(limits).items() if count]
-    return f" within {' and '.join(given)}" if given else ""

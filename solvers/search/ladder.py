@@ -9,32 +9,42 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic
 
 import numpy as np
 
 from solvers.budget import Budget
 from solvers.search.ledger import Resources
-from solvers.search.negotiate import T, Found, Plan, negotiate
+from solvers.search.negotiate import Found, Plan, negotiate
 
-_FEWEST_SWEEPS, _MOST_SWEEPS = 6, 150
+_SKETCH, _FINISH = 30, 70  # sweeps for a rung on the way, and the fewest for the last
+_FEWEST, _MOST = 10, 200
 
 
 @dataclass(frozen=True)
 class Aim:
     """What the search is after, in seconds, and what it may use.
 
-    `bandwidth` is that term of the lower `bound`, and a cost of `goal` is good enough. `work` is counted by
-    the plans, in about nanoseconds on one core.
+    `bandwidth` and `reduction` are those terms of the lower `bound`, and to come within `tolerance` of it is
+    good enough. `work` is counted by the plans, in about nanoseconds on one core.
     """
 
     bound: float
     bandwidth: float
-    goal: float
+    reduction: float
+    tolerance: float
     most_steps: int
     most_slices: int
     work: float
+
+    @property
+    def goal(self) -> float:
+        return self.bound * (1 + self.tolerance)
+
+    def excess(self, found: Found[Plan]) -> float:
+        """The seconds that more steps and slices could save at most."""
+        return found.cost - found.delay - self.bandwidth - self.reduction
 
 
 class Ladder(Generic[Plan]):
@@ -48,21 +58,26 @@ class Ladder(Generic[Plan]):
         self.seeds = np.random.default_rng(seed)
 
     def climb(self, plan: Plan) -> Iterator[Found[Plan]]:
-        """The best plan of each rung, for as long as there is work left."""
-        left, growth = self.aim.work, 1.0
-        found = self._rung([plan], self._sweeps(plan.work, left, plan.work))
+        """The best plan of each rung, for as long as there is work left and something to gain."""
+        aim, left, growth = self.aim, self.aim.work, 1.0
+        found = self._rung([plan], int(np.clip(left / plan.work / 4, 1.6 * _FEWEST, _SKETCH)))
         while True:
             yield found
             left -= found.work
-            plan = found.plan
-            slices = self._more_slices(plan.slices, left / (plan.work / plan.slices) / (3 * _FEWEST_SWEEPS))
-            choices = self._more_steps(found, growth)
-            if slices == plan.slices:
-                choices = sorted({plan.steps, choices[-1]})
-            rivals = [plan.resized(steps, slices) for steps in choices]
-            if self.budget.expired or left < _FEWEST_SWEEPS * rivals[-1].work:
+            if self.budget.expired or aim.excess(found) <= aim.tolerance * aim.bound:
                 return
-            found = self._rung(rivals, self._sweeps(rivals[-1].work, left, plan.work))
+            plan, choices = found.plan, self._more_steps(found, growth)
+            per_slice = replace(plan, steps=choices[-1]).work / plan.slices
+            slices = self._more_slices(
+                plan.slices, left / per_slice / (_FINISH if plan.slices > 4 else _SKETCH)
+            )
+            sweeps = left / per_slice / slices
+            if sweeps < _FEWEST:
+                return
+            if sweeps > _SKETCH + 2 * _FINISH:  # there is work for a further rung
+                sweeps = np.clip(sweeps / 12, _SKETCH, _FINISH)
+            rivals = [plan.resized(steps, slices) for steps in choices]
+            found = self._rung(rivals, int(min(sweeps, _MOST)))
             growth = 1.25 if found.plan.steps > choices[0] else 1.0
 
     def _rung(self, rivals: list[Plan], sweeps: int) -> Found[Plan]:
@@ -76,15 +91,11 @@ class Ladder(Generic[Plan]):
         best = min(results, key=lambda found: max(found.cost, self.aim.goal))
         return Found(best.plan, best.cost, best.delay, max(found.work for found in results))
 
-    def _sweeps(self, work: float, left: float, before: float) -> int:
-        """Few enough that the rungs above get most of the work, unless this is the last."""
-        return int(np.clip(left / work / 2 / T("PART", 3), _FEWEST_SWEEPS, T("MOST", 40)))
-
     def _more_steps(self, found: Found[Plan], growth: float) -> list[int]:
         """A pipeline's loss falls about as 1 / steps: more steps pay while it exceeds their delay."""
         steps = found.plan.steps
         each = max(found.delay / steps, 1e-300)
-        worthwhile = steps + (found.cost - self.aim.bound) / each / 3
+        worthwhile = steps + self.aim.excess(found) / each / 3
         fewer = min(steps * growth, (steps + worthwhile) / 2)
         more = min(max(steps * growth * 1.45, steps + 1), worthwhile)
         return sorted({min(round(choice), self.aim.most_steps) for choice in (fewer, more)})

@@ -17,6 +17,14 @@ import numpy as np
 
 from topologies.compiled import Floats, compiled
 
+_TOLL = 0.01  # of the typical price: what an idle link costs, so that detours and slow links are spared
+
+
+def T(name, default):
+    import os
+
+    return float(os.environ.get(name, default))
+
 
 class Resources(NamedTuple):
     """`seconds[r]` is the time that a whole block takes on resource r. Links come first, then adders.
@@ -29,66 +37,75 @@ class Resources(NamedTuple):
 
 
 class Book(NamedTuple):
-    """What the compiled sweeps see, by resource and step. `price` may be negative, which means free."""
+    """What the compiled sweeps see: three tables by resource and step, and two by resource.
+
+    `price` may be negative, which means free. `toll` is paid on top of it.
+    """
 
     load: Floats
     price: Floats
     room: Floats
     slope: Floats
+    toll: Floats
 
 
 class Ledger:
+    """Times are in `unit`s: what a chunk takes on a typical link of the bound's proof."""
+
     def __init__(self, resources: Resources, steps: int, slices: int) -> None:
         self.links = len(resources.share)
         self.share = resources.share
         seconds = resources.seconds / slices
-        self.unit = float(self.share @ seconds[: self.links])  # a chunk's time on a typical tight link
+        self.unit = float(self.share @ seconds[: self.links])
         self.weight = seconds / self.unit
         shape = (len(seconds), steps)
-        self.book = Book(*(np.zeros(size, np.float32) for size in (shape, shape, shape, len(seconds))))
+        sizes = (shape, shape, shape, len(seconds), len(seconds))
+        self.book = Book(*(np.zeros(size, np.float32) for size in sizes))
         self.multiplier = np.zeros(shape, np.float32)
-        self.families = [
-            part for part in (slice(0, self.links), slice(self.links, len(seconds))) if len(seconds[part])
-        ]
+        self.families = [slice(0, self.links), slice(self.links, None)][: 1 + (len(seconds) > self.links)]
         self.levels = np.zeros((len(self.families), steps))
         self.fixed = False
         self.typical_price = 1 / np.sum(1 / self.weight[: self.links])
-        self._slope = self.typical_price * self.weight
-        self.book.slope[:] = self._slope
-        self._base = self._slope.copy()
+        self.book.slope[:] = self.typical_price * self.weight
+        self._typical = np.zeros(len(seconds))
+        self._relative = self.weight.copy()
 
     def open(self) -> None:
         """Set the first multipliers, from the lower bound's proof and from how busy each resource is."""
         for family in self.families:
-            weight = self.weight[family]
+            weight, adders = self.weight[family], family.start > 0
             busy = self.book.load[family].sum(axis=1) * weight
-            tight = self.share @ busy if family.start == 0 else busy.mean()
+            tight = busy.mean() if adders else self.share @ busy
             share = (np.minimum(busy / max(tight, 1e-30), 1) ** 4 + 1e-3) / weight
-            price = 1 / share.sum()
-            share *= price
-            if family.start == 0:
-                share = (share + self.share) / 2
-                self.typical_price = price
-            self.multiplier[family] = (share * weight)[:, None]
-            self._base[family] = price
-            self._slope[family] = price * weight / (1 if family.start == 0 else weight.mean())
+            self._typical[family] = 1 / share.sum()
+            share /= share.sum()
+            self.multiplier[family] = (weight * (share if adders else 0.6 * share + 0.4 * self.share))[
+                :, None
+            ]
+            if adders:
+                self._relative[family] /= weight.mean()
+        self.typical_price = float(self._typical[0])
+        self.book.toll[: self.links] = _TOLL * self.typical_price * self.weight[: self.links]
 
     def reprice(self, stiffness: float, rate: float) -> None:
-        """Move the multipliers by `rate` of their slope, and set the prices for the next sweep."""
-        book = self.book
-        import os
+        """Move the multipliers by `rate` of their slope, and set the prices for the next sweep.
 
-        c = float(os.environ.get("ADAPT", 0.7))
-        mean = self.multiplier @ (self.levels[0] + 1e-9) / (self.levels[0] + 1e-9).sum()
-        book.slope[:] = (self._slope * (1 - c) + c * mean * self._slope / self._base) * stiffness
-        for number, part in enumerate(self.families):
+        A dear resource gets a steep slope, so that prices move by a like fraction everywhere. Under fixed
+        levels every slope is about that of the dearest: an overload costs the same wherever it is.
+        """
+        book, links = self.book, self.families[0]
+        mean = np.average(self.multiplier, axis=1, weights=self.levels[0] + 1e-9)
+        slope = stiffness * self._relative * (0.3 * self._typical + 0.7 * mean)
+        if self.fixed:
+            weight = self.weight[links]
+            slope[links] = np.maximum(
+                slope[links], T("W0", 1) * self.share @ (slope[links] / weight**2) * weight**1.25
+            )
+        book.slope[:] = slope
+        for part, levels in zip(self.families, self.levels, strict=True):
+            some = Book(*(column[part] for column in book))
             _reprice(
-                Book(book.load[part], book.price[part], book.room[part], book.slope[part]),
-                self.multiplier[part],
-                self.weight[part],
-                self.levels[number],
-                rate,
-                self.fixed and not number,
+                some, self.multiplier[part], self.weight[part], levels, rate, self.fixed and part is links
             )
 
     def peaks(self) -> Floats:

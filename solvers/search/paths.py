@@ -48,7 +48,8 @@ class Paths:
 
     @property
     def _search_work(self) -> float:
-        return self.steps * (5.0 * len(self.demands.resource) + 50 * len(self.demands.graph.group))
+        forwards = self.demands.graph.forwards
+        return self.steps * (5.0 * len(self.demands.resource) + 10 * len(forwards) + 70 * int(forwards.sum()))
 
     @property
     def _batch(self) -> int:
@@ -59,7 +60,7 @@ class Paths:
     def work(self) -> float:
         """About the nanoseconds of one sweep."""
         chunks = self.slots.shape[0] * self.slices
-        return chunks * 150 + (chunks / self._batch + len(self.demands.senders)) * self._search_work
+        return chunks * 300 + (chunks / self._batch + len(self.demands.senders)) * self._search_work
 
     def copy(self) -> Paths:
         return replace(self, slots=self.slots.copy())
@@ -77,28 +78,13 @@ class Paths:
         """Add the paths' loads to an empty book, and route the chunks that have no path yet."""
         _enter(self.demands, self.slots, book)
         if (self.slots[:, :, 0] < 0).any():
-            mean = float(book.slope.mean())
-            toll = np.float32(mean * (4 + 2 * self.slots.size / book.load.size / self.slots.shape[2]))
-            _sweep(
-                self.demands,
-                0,
-                len(self.demands.senders),
-                self.slots,
-                book,
-                toll,
-                toll / 64,
-                -1.0,
-                self._batch,
-                1,
-            )
+            book.toll[:] = book.slope * (4 + 2 * len(self.slots) * self.slices / book.load.size)
+            _sweep(self.demands, self.slots, book, book.toll.min() / np.float32(64), -1.0, self._batch, 1)
 
-    def sweep(self, book: Book, toll: float, noise: float, calm: float, seed: int, part: slice) -> float:
-        """Improve the paths of some senders, batches with no overload with probability `calm`. Returns the work."""
-        start, stop, _ = part.indices(len(self.demands.senders))
-        toll, noise = np.float32(toll), np.float32(noise)  # type: ignore[assignment]
-        searches = _sweep(self.demands, start, stop, self.slots, book, toll, noise, calm, self._batch, seed)
-        chunks = (self.demands.first[stop] - self.demands.first[start]) * self.slices
-        return searches * self._search_work + chunks * (30 + 120 * calm)
+    def sweep(self, book: Book, noise: float, calm: float, seed: int) -> float:
+        """Improve each path that is in an overload, and the others with probability `calm`. Returns the work."""
+        searches = _sweep(self.demands, self.slots, book, np.float32(noise), calm, self._batch, seed)
+        return searches * self._search_work + len(self.slots) * self.slices * (60 + 240 * calm)
 
     def latencies(self) -> Floats:
         """The longest route of each step."""
@@ -139,7 +125,9 @@ def _extent(demands: Demands) -> tuple[int, int]:
 
 
 @inlined
-def _book(resource: Ints, load: Floats, price: Floats, slope: Floats, path: Ints, amount: float) -> float:
+def _book(
+    resource: Ints, load: Floats, price: Floats, slope: Floats, toll: Floats, path: Ints, amount: float
+) -> float:
     """Add a path to the book, or with a negative amount take it out. Returns what it costs there per unit."""
     cost = 0.0
     for slot in path:
@@ -147,7 +135,7 @@ def _book(resource: Ints, load: Floats, price: Floats, slope: Floats, path: Ints
             break
         link, t = divmod(np.uint32(slot), np.uint32(load.shape[1]))
         r = resource[link]
-        cost += max(0.0, price[r, t] + slope[r] * (amount - 1) / 2)
+        cost += toll[r] + max(0.0, price[r, t] + slope[r] * (amount - 1) / 2)
         load[r, t] += amount
         price[r, t] += slope[r] * amount
     return cost
@@ -162,6 +150,7 @@ def _enter(demands: Demands, slots: Ints, book: Book) -> None:
                 book.load,
                 book.price,
                 book.slope,
+                book.toll,
                 slots[block, piece],
                 demands.amount[block],
             )
@@ -195,7 +184,7 @@ def _search(
     sender: int,
     price: Floats,
     scale: float,
-    toll: float,
+    toll: Floats,
     noise: float,
     scratch: _Scratch,
     state: int,
@@ -235,7 +224,7 @@ def _search(
                 continue
             for link in range(out_start[u], out_start[u + 1]):
                 v = dst[link]
-                there = here + toll + scale * max(price[resource[link], t], np.float32(0))
+                there = here + toll[resource[link]] + scale * max(price[resource[link], t], np.float32(0))
                 if there >= cost[v]:
                     continue
                 state, chance = roll(state)
@@ -276,11 +265,8 @@ def _trace(src: Ints, forwards: np.ndarray, via: Ints, v: int, path: Ints) -> in
 @compiled
 def _sweep(
     demands: Demands,
-    start: int,
-    stop: int,
     slots: Ints,
     book: Book,
-    toll: float,
     noise: float,
     calm: float,
     batch: int,
@@ -289,7 +275,7 @@ def _sweep(
     """Offer each chunk the cheapest path of a recent search, or of its own search if it is in an overload."""
     _, src, _, _, forwards, group = demands.graph
     resource = demands.resource
-    load, price, room, slope = book
+    load, price, room, slope, toll = book
     steps, slices = load.shape[1], slots.shape[1]
     heap = 2 * len(src) + len(group) + 2
     scratch = _Scratch(
@@ -300,9 +286,9 @@ def _sweep(
     )
     via, offer, searches = scratch.via, np.zeros(slots.shape[2], np.int32), 0
     state, chance = roll(state)
-    shift = int(chance * (stop - start))
-    for turn in range(stop - start):
-        i = start + (turn + shift) % (stop - start)
+    shift = int(chance * len(demands.senders))
+    for turn in range(len(demands.senders)):
+        i = (turn + shift) % len(demands.senders)
         count = (demands.first[i + 1] - demands.first[i]) * slices
         state, chance = roll(state)
         chunk, active, own_searches = int(chance * count), False, 0
@@ -322,7 +308,7 @@ def _sweep(
             crowded &= own_searches * batch <= k
             if not (active or crowded) or (calm < 0 and length):
                 continue
-            old = _book(resource, load, price, slope, path, -amount) + toll * length
+            old = _book(resource, load, price, slope, toll, path, -amount)
             if crowded or k % batch == 0 or (calm < 0 and not own_searches):
                 state = _search(
                     demands, demands.senders[i], price, np.float32(1), toll, noise, scratch, state
@@ -336,11 +322,11 @@ def _sweep(
                 )
                 offered = _trace(src, forwards, via, demands.receiver[block], offer)
             if offered:
-                new = _book(resource, load, price, slope, offer, amount) + toll * offered
+                new = _book(resource, load, price, slope, toll, offer, amount)
                 if not length or new < old + noise:
                     for j in range(len(path)):
                         path[j] = offer[j]
                     continue
-                _book(resource, load, price, slope, offer, -amount)
-            _book(resource, load, price, slope, path, amount)
+                _book(resource, load, price, slope, toll, offer, -amount)
+            _book(resource, load, price, slope, toll, path, amount)
     return searches

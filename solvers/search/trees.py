@@ -73,7 +73,7 @@ class Trees:
         """About the nanoseconds of one sweep."""
         tried = min(len(self.hops.source) / (len(self.hops.first) - 1), _ALWAYS + _SAMPLED)
         length = len(self.hops.uses) / len(self.hops.source)
-        return self.hop.size * (40 + (tried + 4) * (4 + (1 + length) * min(self.steps, 2 * _REACH) / 4))
+        return self.hop.size * (90 + (tried + 4) * (8 + (1 + length) * min(self.steps, 2 * _REACH) / 2))
 
     def copy(self) -> Trees:
         return replace(self, hop=self.hop.copy(), step=self.step.copy())
@@ -93,13 +93,10 @@ class Trees:
         """Add the trees' loads to an empty book."""
         _enter(self.hops, self.hop, self.step, book)
 
-    def sweep(self, book: Book, toll: float, noise: float, calm: float, seed: int, part: slice) -> float:
-        """Improve the trees of some blocks, those with no overload with probability `calm`. Returns the work."""
-        hop, step = self.hop[part], self.step[part]
-        done = _sweep(
-            self.hops, self.roots[part], hop, step, book, np.float32(toll), np.float32(noise), calm, seed
-        )
-        return self.work * (done + 0.04 * len(hop) * self.slices) / (len(self.roots) * self.slices)
+    def sweep(self, book: Book, noise: float, calm: float, seed: int) -> float:
+        """Improve each tree that is in an overload, and the others with probability `calm`. Returns the work."""
+        done = _sweep(self.hops, self.roots, self.hop, self.step, book, np.float32(noise), calm, seed)
+        return self.work * (done / (len(self.roots) * self.slices) + 0.04)
 
     def latencies(self) -> Floats:
         """The longest hop of each step."""
@@ -156,7 +153,7 @@ def _quote(use_start: Ints, uses: Ints, price: Floats, h: int, column: int) -> n
 @compiled
 def _enter(hops: Hops, hop: Ints, step: Ints, book: Book) -> None:
     _, _, trunk, use_start, uses, _ = hops
-    load, price, _, slope = book
+    load, price, _, slope, _ = book
     blocks, slices, sides, n = hop.shape
     steps = load.shape[1]
     paid = np.zeros((len(use_start) - len(trunk), steps), np.int64)
@@ -207,7 +204,6 @@ def _sweep(
     hop: Ints,
     step: Ints,
     book: Book,
-    toll: float,
     noise: float,
     calm: float,
     state: int,
@@ -250,16 +246,14 @@ def _sweep(
             base = side * ((len(hops.first) - 1) // sides) + roots[block] - root
             tree = (hop[block, piece, side], step[block, piece, side])
             first_step = steps - start if side else start
-            state = _regrow(
-                hops, base, tree, side, first_step, book, scratch, 2 * done + 1, toll, noise, state
-            )
+            state = _regrow(hops, base, tree, side, first_step, book, scratch, 2 * done + 1, noise, state)
     return done
 
 
 @compiled
 def _overloaded(hops: Hops, hop: Ints, step: Ints, book: Book) -> bool:
     _, _, trunk, use_start, uses, _ = hops
-    load, _, room, _ = book
+    load, _, room, _, _ = book
     for side in range(len(hop)):
         for v in range(hop.shape[1]):
             h = hop[side, v]
@@ -292,7 +286,7 @@ def _appraise(
 ) -> None:
     """From the leaves up, price each subtree at its best timing for each step in which it could begin."""
     _, source, trunk, use_start, uses, _ = hops
-    load, price, _, slope = book
+    load, price, _, slope, _ = book
     below, order, sharers, paid = scratch.below[side], scratch.order[side], scratch.sharers, scratch.paid
     n, steps = len(hop), load.shape[1]
     origin, sign = (steps - 1, -1) if side else (0, 1)
@@ -342,7 +336,6 @@ def _regrow(
     book: Book,
     scratch: _Scratch,
     visit: int,
-    toll: float,
     noise: float,
     state: int,
 ) -> int:
@@ -352,7 +345,7 @@ def _regrow(
     so there is always a choice that fits.
     """
     first, source, trunk, use_start, uses, _ = hops
-    load, price, _, slope = book
+    load, price, _, slope, tolls = book
     hop, step = tree
     _, _, ready, key, counts, sharers, paid = scratch
     below, order = scratch.below[side], scratch.order[side]
@@ -392,14 +385,16 @@ def _regrow(
             if earliest > high:
                 continue
             state, chance = roll(state)
-            fixed = toll * np.float32(use_start[h + 1] - use_start[h]) + noise * chance
+            fixed = noise * chance
+            for k in range(use_start[h], use_start[h + 1]):
+                fixed += tolls[uses[k]]
             for t in range(earliest, high + 1):
                 cost = fixed + below[v, t + 1]
                 if cost >= best:
                     break
                 cost += _quote(use_start, uses, price, h, origin + sign * t)
                 if trunk[h] >= 0 and paid[trunk[h] - len(trunk), t] != visit:
-                    shared = toll + _quote(use_start, uses, price, trunk[h], origin + sign * t)
+                    shared = _quote(use_start, uses, price, trunk[h], origin + sign * t)
                     cost += shared / np.float32(max(1, sharers[trunk[h] - len(trunk)]))
                 if cost < best:
                     best, chosen, when = cost, h, t

@@ -70,10 +70,12 @@ def problem_options(command: Command) -> Command:
         from synth.problem_files import read_groups, read_sizes
 
         posed = {name: options.pop(name) for name in ("size", "sizes", "root", "groups", "gamma", "overhead")}
-        if posed["sizes"] is not None:
-            posed["sizes"] = read_sizes(posed["sizes"])
+        ranks = [network.ids[rank] for rank in network.ranks] if (network := options.get("network")) else []
         if posed["groups"] is not None:
             posed["groups"] = read_groups(posed["groups"])
+            ranks = posed["groups"][0] if posed["groups"] else []
+        if posed["sizes"] is not None:
+            posed["sizes"] = read_sizes(posed["sizes"], ranks)
         return command(posed=posed, **options)
 
     return with_problem

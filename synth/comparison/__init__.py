@@ -13,10 +13,10 @@ from solvers.budget import Budget, Progress
 from synth.comparison.hardware import Hardware
 from synth.comparison.rows import Comparison, Row
 from synth.comparison.workloads import Pricer
+from synth.limits import require_whole
 from synth.placement.jobs import Job
 from synth.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Collective, Groups, Sizes, pose, require_connected
 from synth.sweep import parse_range
-from synth.synthesis import _require_whole as require_whole
 from topologies.errors import InputError, located, quoted
 from topologies.files import FilePath
 from topologies.network import Network

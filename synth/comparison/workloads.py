@@ -11,11 +11,12 @@ from typing import Any
 from solvers.budget import Budget
 from synth.baselines import baselines
 from synth.bounds import quick_bound
+from synth.limits import default_time_limit
 from synth.placement.jobs import Job
 from synth.problem import Problem
 from synth.resilience import sweep_from
 from synth.result import Result
-from synth.synthesis import default_time_limit, solve
+from synth.synthesis import solve
 from topologies.network import Network
 
 _HEALTHY_SHARE = 0.5

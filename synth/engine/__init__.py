@@ -5,8 +5,10 @@ docs/schedules.md explains the method, and `solvers.search` holds the search.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -18,99 +20,117 @@ from synth.bounds import Bound
 from synth.engine.by_paths import PathModel
 from synth.engine.by_trees import TreeModel, tree_models
 from synth.engine.folding import Folding
+from synth.engine.resuming import resumed_paths, resumed_trees
+from synth.limits import Limits, default_time_limit
 from synth.orbits import problem_free_group
-from synth.problem import Problem
+from synth.problem import Collective, Problem
 from synth.schedule import Schedule
 from synth.verifier import step_costs
 
 Model = TreeModel | PathModel
 
+GAIN = 0.001  # more slices, steps or transfers must save this part of the cost
 _MOST_MOVES = 40_000_000  # of single chunks, after unfolding: about 2 GB while the schedule is assembled
 _MOST_STEPS = 2_000
-_GAIN = 0.001  # more slices or steps must save this part of the cost
-
-
-@dataclass(frozen=True)
-class Limits:
-    """The most steps and slices that the user allows."""
-
-    steps: int | None = None
-    slices: int | None = None
-
-    def allow(self, steps: int, slices: int) -> bool:
-        return steps <= (self.steps or steps) and slices <= (self.slices or slices)
+_RESUMED_SWEEPS = 40
+_HEAT = 3  # the rungs on which models are compared
 
 
 def tolerance(problem: Problem) -> float:
-    """How far above the bound a search is content to stop. A large one is not worth its time below 1%."""
-    return 0.002 if problem.n * problem.groups.size < 60_000 else 0.008
+    """How far above the bound a search is content to stop. The last 1% of a large one is not worth its time."""
+    return 0.002 if problem.deliveries < 60_000 else 0.008
 
 
 def search(
-    proof: Bound, limits: Limits, effort: float, seed: int, budget: Budget, start: Schedule | None = None
+    proof: Bound,
+    limits: Limits,
+    budget: Budget,
+    *,
+    below: float = math.inf,
+    effort: float = 1.0,
+    seed: int = 0,
+    start: Schedule | None = None,
 ) -> Schedule | None:
-    """The best schedule that the engine finds within the limits, if any."""
-    problem = proof.problem
+    """The best schedule that the engine finds within the limits, if it costs less than `below`."""
+    problem, aim = proof.problem, _aim(proof, limits, effort)
+    if start is not None:
+        aim = replace(aim, tolerance=0.012)
     folding = Folding(problem, problem_free_group(problem))
-    models: list[Model] = (
-        [PathModel(folding)] if problem.collective.pairwise else [*tree_models(folding, proof.prices, seed)]
-    )
-    aim = _aim(proof, limits, effort)
-    climbs = [
-        _Climb(model, _rungs(model, proof, aim, seed, budget))
-        for model in models
-        if model.first_plan and model.first_plan.steps <= aim.most_steps
-    ]
-    best: tuple[Model, Found[Any]] | None = None
-    while climbs and not (best and best[1].cost <= aim.goal):
-        climb = min(climbs, key=lambda climb: (min(climb.rungs, 2), climb.cost))
-        if (found := climb.advance()) is None or climb.rungs > 2:
-            climbs = [climb] if found else []
-        if found and (best is None or found.cost < best[1].cost * (1 - _GAIN) or found.cost <= aim.goal):
-            best = climb.model, found
-            size = f"{found.plan.steps} steps, {found.plan.slices} slices"
-            budget.report(f"{found.cost / proof.value:.3f} times the bound, in {size}")
-    return best[0].schedule(best[1].plan) if best else None
+    models = [PathModel(folding)] if problem.collective.pairwise else tree_models(folding, proof.prices, seed)
+    leader: _Climb | None = None
+    for model in models:
+        plan = model.first_plan
+        if plan is None or plan.steps > aim.most_steps:
+            continue
+        if start is not None:
+            plan = _resumed(model, plan, start, aim)
+        climb = _Climb(model, _ladder(model, proof, aim, seed, budget).climb(plan), aim, effort, budget)
+        climb.advance(_HEAT)
+        if leader is None or climb.best.cost < leader.best.cost * (1 - GAIN):
+            leader = climb
+        if leader.best.cost < proof.value * 1.02 or leader.work > aim.work / 3 or budget.expired:
+            break
+    if leader is None:
+        return None
+    leader.advance(None)
+    return leader.model.schedule(leader.best.plan) if leader.best.cost < below else None
 
 
 @dataclass
 class _Climb:
-    """One model's way up the ladder. It ends after three rungs in a row that gain nothing."""
+    """One model's way up the ladder. It ends once its gains stop paying for their work."""
 
     model: Model
-    ladder: Iterator[Found[Any]]
-    rungs: int = 0
-    idle: int = 0
-    cost: float = np.inf
+    rungs: Iterator[Found[Any]]
+    aim: Aim
+    effort: float
+    budget: Budget
 
-    def advance(self) -> Found[Any] | None:
-        if self.idle == 3 or (found := next(self.ladder, None)) is None:
-            return None
-        self.rungs += 1
-        self.idle = 0 if found.cost < self.cost * (1 - _GAIN) else self.idle + 1
-        self.cost = min(self.cost, found.cost)
-        return found
+    def __post_init__(self) -> None:
+        self.best = next(self.rungs)
+        self.work, self._patience = self.best.work, 3.0
+
+    def advance(self, rungs: int | None) -> None:
+        if self._patience <= 0:
+            return
+        for found in islice(self.rungs, rungs):
+            gain, seconds = 1 - found.cost / self.best.cost, found.work / 1e9 / self.effort
+            self.work += found.work
+            if gain > GAIN or found.cost <= self.aim.goal:
+                self.best = found
+            self.budget.report(f"the best so far costs {self.best.cost / self.aim.bound:.3f} times the bound")
+            self._patience = 3 if gain > GAIN * (1 + 2 * seconds) else self._patience - 1 - 2 * seconds
+            if self._patience <= 0:
+                return
 
 
 def _aim(proof: Bound, limits: Limits, effort: float) -> Aim:
     problem = proof.problem
-    moves = problem.groups.size * (1 if problem.collective.rooted else problem.n)
-    moves *= 2 if problem.collective.adds == problem.collective.spreads else 1
-    most_slices = min(max(1, _MOST_MOVES // moves), 128 * (problem.n if problem.collective.rooted else 1))
+    moves = problem.deliveries * (2 if problem.collective is Collective.ALLREDUCE else 1)
+    most_slices = min(max(1, _MOST_MOVES // moves), 4096 if problem.collective.rooted else 128)
+    seconds = np.clip(problem.groups.size * problem.n / 450, 0.3, 0.36 * default_time_limit(problem))
     return Aim(
         proof.value,
         proof.terms.bandwidth,
-        proof.value * (1 + tolerance(problem)),
+        proof.terms.reduction,
+        tolerance(problem),
         min(limits.steps or _MOST_STEPS, _MOST_STEPS),
         min(limits.slices or most_slices, most_slices),
-        effort * 1e9 * float(np.clip(6 * (problem.groups.size / 48) ** 1.6, 0.25, 6)),
+        effort * 1e9 * float(seconds),
     )
 
 
-def _rungs(model: Model, proof: Bound, aim: Aim, seed: int, budget: Budget) -> Iterator[Found[Any]]:
+def _resumed(model: Model, first: Any, start: Schedule, aim: Aim) -> Any:
+    """The plan of `start`, with as many of its slices as the work allows."""
+    affordable = int(aim.work / replace(first, steps=len(start)).work / _RESUMED_SWEEPS)
+    slices = max(1, min(start.slices, aim.most_slices, affordable))
+    if isinstance(model, PathModel):
+        return resumed_paths(model, first, start, slices)
+    return resumed_trees(model, first, start, slices)
+
+
+def _ladder(model: Model, proof: Bound, aim: Aim, seed: int, budget: Budget) -> Ladder[Any]:
     def overhead(plan: Any) -> float:
         return float(step_costs(model.schedule(plan))[:, 3].sum()) if proof.problem.overhead else 0.0
 
-    resources = model.folding.resources(proof.prices, model.block)
-    ladder: Ladder[Any] = Ladder(resources, aim, overhead, seed, budget)
-    return ladder.climb(model.first_plan)
+    return Ladder(model.folding.resources(proof.prices, model.block), aim, overhead, seed, budget)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,8 +26,8 @@ class Routes:
     adds: Bools
 
     @classmethod
-    def sample(cls, folding: Folding, quota: int, seed: int) -> Routes:
-        """Routes into the leaders, and their images into the other ranks."""
+    def sample(cls, folding: Folding, forwards: Bools, quota: int, seed: int) -> Routes:
+        """Routes through the nodes of `forwards` into the leaders, and their images into the other ranks."""
         problem = folding.problem
         members = problem.groups.ravel()
         leaders = np.sort(folding.leaders(members))
@@ -34,7 +35,9 @@ class Routes:
         sides = []
         for side, adds in enumerate(kinds):
             network = problem.network.reversed() if adds else problem.network
-            owner, start, links = sample_routes(folding.graph(network), leaders, problem.n, quota, seed)
+            owner, start, links = sample_routes(
+                folding.graph(network)._replace(forwards=forwards), leaders, problem.n, quota, seed
+            )
             nodes = np.insert(network.dst[links], start[:-1], network.src[links[start[:-1]]])
             start = start + np.arange(len(start))
             first = np.searchsorted(owner, np.arange(len(leaders) + 1))
@@ -145,24 +148,44 @@ class TreeModel:
         return assemble(problem, trees.slices, ways, step, hop, adds, chunk, chunk + 1)
 
 
-def tree_models(folding: Folding, prices: Floats, seed: int) -> list[TreeModel]:
-    """A model of the quickest routes that can do the job, and one of all routes if there are slower ones.
+def tree_models(folding: Folding, prices: Floats, seed: int) -> Iterator[TreeModel]:
+    """A model of the quickest routes that can do the job, then one of all routes if there are slower ones.
 
     A step's latency is that of its slowest route, which the search does not price: so it is left to a race.
     """
+    problem = folding.problem
+    forwards = problem.network.forwards
+    stopping = forwards & (
+        (problem.group_of < 0) | (len(problem.groups) > 1)
+    )  # a chunk stops where it is needed
+    model = _connected(folding, stopping, seed)
+    quick = _quickest(model, prices)
+    yield quick
+    if (stopping != forwards).any():
+        yield _connected(folding, forwards, seed)
+    elif quick is not model:
+        yield model
+
+
+def _connected(folding: Folding, forwards: Bools, seed: int) -> TreeModel:
     quota = 128
-    while not (whole := TreeModel(folding, Routes.sample(folding, quota, seed))).first_plan:
+    while not (model := TreeModel(folding, Routes.sample(folding, forwards, quota, seed))).first_plan:
         quota *= 4
+    return model
+
+
+def _quickest(model: TreeModel, prices: Floats) -> TreeModel:
+    """The routes up to a low latency that still connect the ranks and use every priced link."""
     quickest = np.full(len(prices), np.inf)
-    np.minimum.at(quickest, whole.links, whole.latency[whole.route])
+    np.minimum.at(quickest, model.links, model.latency[model.route])
     needed = quickest[(prices > 0) & np.isfinite(quickest)].max(initial=0.0)
-    caps = np.unique(whole.latency[whole.latency >= needed])
+    caps = np.unique(model.latency[model.latency >= needed])
     for cap in caps[np.unique(np.geomspace(1, len(caps), 6).astype(int)) - 1]:
-        if (kept := whole.latency <= cap * (1 + 1e-9)).all():
+        if (kept := model.latency <= cap * (1 + 1e-9)).all():
             break
-        if (quick := TreeModel(folding, whole.routes.only(np.flatnonzero(kept)))).first_plan:
-            return [quick, whole]
-    return [whole]
+        if (quick := TreeModel(model.folding, model.routes.only(np.flatnonzero(kept)))).first_plan:
+            return quick
+    return model
 
 
 def _join(

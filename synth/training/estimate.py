@@ -10,8 +10,8 @@ from numbers import Real
 
 import numpy as np
 
+from synth.limits import require_whole
 from synth.resilience import Case, Sweep
-from synth.synthesis import _require_whole as require_whole
 from synth.training.formula import Process, best_interval, mean_speed, saved_share
 from synth.training.monte_carlo import played
 from synth.training.rates import parse_rate, parse_share
