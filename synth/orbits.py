@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from synth.problem import Problem
-from topologies.compiled import Ints
+from topologies.compiled import Floats, Ints
 from topologies.symmetry import Symmetry, free_group, refine, symmetry
 from topologies.symmetry.graph import Arcs, classes
 
@@ -27,12 +27,18 @@ def problem_cells(problem: Problem) -> Ints:
 
 def problem_free_group(problem: Problem) -> Ints:
     """All elements of a group in which only the identity, the first row, fixes a rank of any group."""
-    if problem.sizes is not None:
+    if problem.sizes is not None and _one_of_a_kind(problem.sizes, len(problem.groups)):
         return np.arange(len(problem.network.ids), dtype=np.int32)[None, :]
     if problem not in _FREE_GROUPS:
-        orbits = problem_symmetry(problem).node_orbits
-        _FREE_GROUPS[problem] = free_group(problem.network, problem.groups.ravel(), _blocks(problem), orbits)
+        ranks, orbits = problem.groups.ravel(), problem_symmetry(problem).node_orbits
+        _FREE_GROUPS[problem] = free_group(problem.network, ranks, _blocks(problem), orbits, _sizes(problem))
     return _FREE_GROUPS[problem]
+
+
+def _one_of_a_kind(sizes: Floats, groups: int) -> bool:
+    """Whether some rank has no peer to go to, by a test that spares a graph of all n² blocks."""
+    kinds = classes(sizes.max(axis=0), sizes.max(axis=1), np.count_nonzero(sizes, axis=1))
+    return groups == 1 and np.bincount(kinds).min() == 1
 
 
 def _roles(problem: Problem) -> Ints:

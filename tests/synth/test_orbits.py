@@ -1,5 +1,6 @@
 import numpy as np
 
+import synth
 import topologies
 from synth.orbits import problem_free_group, problem_symmetry
 from synth.problem import pose
@@ -34,4 +35,17 @@ def test_sizes_are_kept():
     sizes[0, 1] = sizes[2, 3] = 5
     problem = pose(topologies.load("switch:4"), "alltoallv", sizes=sizes)
     assert orbits(problem) == [0, 1, 0, 1, 2]
-    assert len(problem_free_group(problem)) == 1
+    assert problem_free_group(problem).tolist() == [[0, 1, 2, 3, 4], [2, 3, 0, 1, 4]]
+    sizes[2, 3] = 6
+    assert len(problem_free_group(pose(topologies.load("switch:4"), "alltoallv", sizes=sizes))) == 1
+
+
+def test_pipelines_side_by_side_fold_into_one():
+    groups = [[f"r{4 * row + stage}" for stage in range(4)] for row in range(4)]
+    sizes = 1e8 * (np.eye(4, k=1) + 2 * np.eye(4, k=-1))
+    network = topologies.load("torus:4x4")
+    problem = pose(network, "alltoallv", sizes=sizes, groups=groups)
+    elements = problem_free_group(problem)
+    assert len(elements) == 4
+    assert (problem.position_of[elements] == problem.position_of).all()
+    assert synth.verify(synth.synthesize(network, "alltoallv", sizes=sizes, groups=groups).schedule)

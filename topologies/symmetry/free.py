@@ -24,19 +24,26 @@ _PATIENCE = 60
 _MAX_ENTRIES = 2**27  # in the table of elements
 
 
-def free_group(network: Network, ranks: Ints, blocks: Ints | None = None, orbits: Ints | None = None) -> Ints:
+def free_group(
+    network: Network,
+    ranks: Ints,
+    blocks: Ints | None = None,
+    orbits: Ints | None = None,
+    arcs: Arcs | None = None,
+) -> Ints:
     """All elements of as large a group as is quickly found that acts freely on `ranks`, the identity first.
 
     Row g holds the image of each node. Every element maps `ranks` to `ranks` and rows of `blocks` to each
-    other; other nodes may stay where they are. `orbits`, from a `symmetry` that keeps both, are kept too.
+    other, and keeps `arcs`; other nodes may stay where they are. `orbits`, from a `symmetry` that keeps all
+    three, are kept too.
     """
     n = len(network.ids)
     if orbits is None:
-        orbits = symmetry(network, np.isin(np.arange(n), ranks).astype(np.int64), blocks).node_orbits
+        orbits = symmetry(network, np.isin(np.arange(n), ranks).astype(np.int64), blocks, arcs).node_orbits
     most = math.gcd(*np.bincount(orbits)[np.unique(orbits[ranks])].tolist())
     best: tuple[Ints, int] = np.empty((0, n), np.int32), 1
     if most > 1:
-        colour, relations = describe(network, orbits, blocks)
+        colour, relations = describe(network, orbits, blocks, arcs)
         seeds = count()
         for _ in range(_RESTARTS):
             group = _Group(colour, relations, np.asarray(ranks, np.int64).ravel(), most, seeds)
