@@ -1,5 +1,6 @@
 """Verify a schedule or a file, and recompute the bound that its prices prove."""
 
+import math
 import re
 from dataclasses import replace
 
@@ -8,20 +9,24 @@ from synth.schedule_file import MAX_BYTES, parse_schedule
 from synth.verifier import Verdict, check
 from topologies.errors import InputError, located
 from topologies.files import FilePath, read_bytes
+from topologies.units import format_time
 
 _XML = re.compile(rb"[^<{\"]{0,4096}<")  # a tag comes before anything of JSON's
+_STEP_BOUND = re.compile(rb'"format"\s*:\s*"synth-step-bound"')
 
 
 def verify(schedule: Schedule | FilePath) -> Verdict:
     """Check a schedule or a synth-schedule file against every rule of the model, with no solver.
 
     The cost and the bound are recomputed. A file of MSCCL XML is interpreted instead, for wrong results,
-    deadlocks and races. A file that can be read as neither raises `InputError`.
+    deadlocks and races, and a frontier's proof is worked out anew. Any other file raises `InputError`.
     """
     if not isinstance(schedule, Schedule):
         content = read_bytes(schedule, MAX_BYTES)
         if _XML.match(content):
             return _verify_xml(content, schedule)
+        if _STEP_BOUND.search(content):
+            return _verify_step_bound(schedule)
         schedule = parse_schedule(content, schedule)
     verdict = check(schedule)
     if not verdict.valid or schedule.prices is None:
@@ -39,3 +44,18 @@ def _verify_xml(content: bytes, where: FilePath) -> Verdict:
         if len(content) > reader.MAX_BYTES:
             raise InputError(f"larger than the limit of {reader.MAX_BYTES // 2**20} MiB for XML")
         return judge(content.decode(errors="replace"))
+
+
+def _verify_step_bound(path: FilePath) -> Verdict:
+    from synth.exact.proofs import load_step_bound
+
+    proof = load_step_bound(path)
+    which = f"no schedule of at most {proof.steps} steps"
+    if any(map(math.isfinite, proof.latencies)):
+        which += " within the file's max_latency"
+    what = (
+        "exists"
+        if math.isinf(proof.bandwidth)
+        else f"has a bandwidth term below {format_time(proof.bandwidth)}"
+    )
+    return Verdict(True, notes=(f"the prices prove that {which} {what}",))

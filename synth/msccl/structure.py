@@ -1,7 +1,7 @@
 """The rules that a program must keep whatever the order in which it runs."""
 
 from collections.abc import Iterator
-from itertools import pairwise, zip_longest
+from itertools import zip_longest
 
 from synth.msccl.program import ACTIONS, Gpu, Program, Step, Threadblock, buffer_chunks, place
 from synth.problem import Collective
@@ -24,8 +24,8 @@ def check_structure(program: Program) -> None:
                 raise Fault(
                     f"{place(number, index)}: chan is {block.channel}, of {program.channels} channels"
                 )
-            for s, (before, step) in enumerate(pairwise([None, *block.steps])):
-                for reason in _faults(step, before, block, gpu, lengths):
+            for s, step in enumerate(block.steps):
+                for reason in _faults(step, block.steps[s - 1] if s else None, block, gpu, lengths):
                     raise Fault(f"{place(number, index, s)}: {reason}")
     _check_fifos(program)
 

@@ -59,7 +59,7 @@ def run(
             outcome = trial_under_torchrun(schedule, size, backend.lower(), timeout)
         else:
             _require_room(problem.groups.size, size, backend.lower())
-            outcome = launch("synth.running.trial:trial", (schedule, size), problem.groups.size, timeout)
+            outcome = launch("synth.running.trial:prepared", (schedule, size), problem.groups.size, timeout)
     except RankFailed as failure:
         name = quoted(problem.network.ids[members(problem)[failure.process]])
         return Run(

@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import pickle
 import pkgutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -16,7 +17,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from topologies.errors import InputError
 
@@ -38,8 +39,12 @@ class RankFailed(Exception):
         return cls(process, f"failed: {' '.join(str(error).split())[:300] or type(error).__name__}")
 
 
-def launch(function: str, arguments: tuple[Any, ...], processes: int, timeout: float) -> Any:
-    """Call the function named "module:name" in each process of a new job. Returns process 0's result."""
+def launch(prepare: str, arguments: tuple[Any, ...], processes: int, timeout: float) -> Any:
+    """Run a job, and return what its process 0 returns.
+
+    `prepare` names a function, as "module:name". It is called once with the arguments, before the fork, and
+    returns the function that each process calls.
+    """
     if not hasattr(os, "fork"):
         raise InputError("processes cannot be started on this system; use torchrun")
     environment = os.environ | {
@@ -49,7 +54,7 @@ def launch(function: str, arguments: tuple[Any, ...], processes: int, timeout: f
     }
     with tempfile.TemporaryDirectory(prefix="synth-run-") as name:
         folder = Path(name)
-        _store(folder / "job", (function, arguments, processes, timeout))
+        _store(folder / "job", (prepare, arguments, processes, timeout))
         command = [sys.executable, "-P", "-c", f"from {__name__} import supervise; supervise()", name]
         with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as supervisor:
             status = supervisor.wait()
@@ -62,11 +67,12 @@ def launch(function: str, arguments: tuple[Any, ...], processes: int, timeout: f
 
 def supervise() -> None:
     """The supervisor's whole program."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the caller's to handle
     import torch.distributed  # noqa: F401
 
     folder = Path(sys.argv[1])
-    function, arguments, processes, timeout = _fetch(folder / "job")
-    job = pkgutil.resolve_name(function), arguments, folder, processes, timeout
+    prepare, arguments, processes, timeout = _fetch(folder / "job")
+    job = pkgutil.resolve_name(prepare)(*arguments), folder, processes, timeout
     fork = multiprocessing.get_context("fork")
     ranks = [fork.Process(target=_rank, args=(process, *job)) for process in range(processes)]
     for rank in ranks:
@@ -74,7 +80,7 @@ def supervise() -> None:
     running, patience = {rank.sentinel: rank for rank in ranks}, None
     while running and (ended := wait(list(running), patience)):
         for sentinel in ended:
-            rank = running.pop(sentinel)  # type: ignore[call-overload]
+            rank = running.pop(cast(int, sentinel))
             rank.join()
             patience = _GRACE if rank.exitcode else patience or timeout
     statuses = [rank.exitcode for rank in ranks]
@@ -85,9 +91,7 @@ def supervise() -> None:
         _store(folder / "failure", _cause(folder, statuses))
 
 
-def _rank(
-    process: int, function: Callable[..., Any], arguments: Any, folder: Path, processes: int, timeout: float
-) -> None:
+def _rank(process: int, work: Callable[[], Any], folder: Path, processes: int, timeout: float) -> None:
     import torch.distributed as dist
 
     threading.Thread(target=_end_with_caller, daemon=True).start()
@@ -97,7 +101,7 @@ def _rank(
         dist.init_process_group(
             "gloo", store=store, rank=process, world_size=processes, timeout=timedelta(seconds=timeout)
         )
-        result = function(*arguments)
+        result = work()
         dist.barrier()
     except Exception as error:
         _store(folder / f"error{process}", RankFailed.of(process, error))

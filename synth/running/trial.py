@@ -3,7 +3,9 @@
 import math
 import os
 import time
+from collections.abc import Callable
 from datetime import timedelta
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,11 +16,18 @@ from synth.running.launcher import RankFailed
 from synth.running.layout import members, team
 from synth.running.tensors import execute, require_processes
 from synth.schedule import Schedule
+from synth.verifier import check
 from topologies.compiled import Ints
 from topologies.errors import InputError, quoted
 
 _EXACT = 2**24  # float32 holds every whole number up to here, so the order of additions cannot matter
 _ELEMENT = 4
+
+
+def prepared(schedule: Schedule, size: float) -> Callable[[], tuple[float, str | None]]:
+    """The trial, with the verifier's compiled code loaded once for all the processes to be forked."""
+    check(schedule)
+    return partial(trial, schedule, size)
 
 
 def trial(schedule: Schedule, size: float, device: str = "cpu") -> tuple[float, str | None]:

@@ -14,6 +14,12 @@ from synth.running.layout import team
 
 
 def everything(schedules, pair):
+    for schedule in schedules:
+        trial.prepared(schedule, 0)
+    return lambda: check_everything(schedules, pair)
+
+
+def check_everything(schedules, pair):
     """Failed assertions end the job. Returns the trials' outcomes and the addresses that gloo listens on."""
     outcomes = [trial.trial(schedule, 999) for schedule in schedules]
     for schedule in schedules:
@@ -84,6 +90,4 @@ def listening():
 
 
 def die():
-    if dist.get_rank() == 1:
-        os.kill(os.getpid(), signal.SIGKILL)
-    dist.recv(torch.empty(1), 1)
+    return lambda: os.kill(os.getpid(), signal.SIGKILL) if dist.get_rank() == 1 else dist.barrier()

@@ -141,3 +141,11 @@ def test_any_damage_to_the_bytes_gives_a_verdict_or_a_clear_error(file):
         except InputError as error:
             outcomes.add(str(error).split(":")[0])
     assert outcomes == {True, False, "s.json"}
+
+
+def test_a_proof_for_a_number_of_steps_is_worked_out_anew(tmp_path, file):
+    prices = [{"src": src, "dst": "r0", "price": 1} for src in ("r1", "r2")]
+    proof = file | {"format": "synth-step-bound", "size": 3e6, "bandwidth": 1, "steps": [{"prices": prices}]}
+    result = run_verify(tmp_path, proof)
+    assert result.exit_code == 0
+    assert json.loads(result.stdout)["notes"][0].endswith("1 steps has a bandwidth term below 20 us")
