@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 
 import numpy as np
 
 from solvers.budget import Budget
-from topologies.compiled import Ints
+from topologies.compiled import Floats, Ints
 
 UNLIMITED = 2**62
 
@@ -74,3 +76,13 @@ class Program:
         found = status in (cp_model.OPTIMAL, cp_model.FEASIBLE)
         values = np.array(list(solver.response_proto.solution), np.int64) if found else None
         return Outcome(values, status in (cp_model.OPTIMAL, cp_model.INFEASIBLE))
+
+
+def common_unit(amounts: Floats) -> float:
+    """The largest amount that divides them all, or else one too small to matter."""
+    least = amounts.min()
+    parts = math.lcm(*(Fraction(ratio).limit_denominator(1000).denominator for ratio in amounts / least))
+    unit = least / min(parts, 10**8)
+    if not np.allclose(np.round(amounts / unit) * unit, amounts, rtol=1e-12, atol=0):
+        unit = least / 10**8
+    return float(max(unit, amounts.max() / 2**40))

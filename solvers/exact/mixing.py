@@ -1,12 +1,20 @@
 """The LP that mixes whole plans: serve every demand, and make the sum of the meters least."""
 
+import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 
 from solvers.budget import Budget
+from solvers.exact.integer import Program, common_unit
 from topologies.compiled import Floats, Ints
+
+_MULTIPLES = 1, 2, 6, 12, 60, 360, 2520
+_REACH = 12  # parts by which a column's count may differ from its share
+_MOST_ENTRIES = 40_000
+_WORK = 0.2
 
 
 class Column(NamedTuple):
@@ -44,3 +52,42 @@ def mix(columns: Sequence[Column], meter: Ints, demands: int, budget: Budget) ->
         return None
     prices = np.maximum(-solved.duals[:height], 0)
     return Mix(solved.objective, solved.x[:width], prices, solved.duals[height:])
+
+
+def simple_mix(
+    columns: Sequence[Column], shares: Floats, meter: Ints, kinds: Ints, budget: Budget
+) -> Floats | None:
+    """Shares with a small common denominator, at which the meters of each kind read no more in sum.
+
+    `kinds` has one entry for each meter. None if a short search near the given shares finds none.
+    """
+    rows, loads = (np.concatenate([column[part] for column in columns]) for part in (1, 2))
+    owner = np.repeat(np.arange(len(columns)), [len(column.rows) for column in columns])
+    if len(rows) > _MOST_ENTRIES:
+        return None
+    whole = np.zeros(len(rows))
+    for kind in np.unique(kinds):
+        if (mine := (kinds[meter[rows]] == kind) & (loads > 0)).any():
+            whole[mine] = np.round(loads[mine] / common_unit(np.unique(loads[mine])))
+    readings = np.zeros(len(kinds))
+    np.maximum.at(readings, meter, np.bincount(rows, whole * shares[owner], len(meter)))
+    totals = np.bincount(kinds, readings)
+    fewest = math.lcm(*(Fraction(total).limit_denominator(1000).denominator for total in totals))
+    demand = np.array([column.demand for column in columns])
+    for parts in (fewest * multiple for multiple in _MULTIPLES if fewest * multiple * totals.max() < 1e12):
+        program, allowed = Program(), np.floor(totals * parts * (1 + 1e-10)).astype(np.int64)
+        near = (shares * parts).astype(np.int64).tolist()
+        counts = np.array([program.variable(min(parts, n + _REACH), max(0, n - _REACH)) for n in near])
+        meters = np.array([program.variable(int(allowed[kind])) for kind in kinds])
+        terms = [[(int(variable), -1)] for variable in meters[meter]]
+        for row, variable, load in zip(rows.tolist(), counts[owner].tolist(), whole.tolist(), strict=True):
+            terms[row].append((variable, int(load)))
+        for row_terms in terms:
+            program.require(row_terms, most=0)
+        for one in np.unique(demand):
+            program.require([(variable, 1) for variable in counts[demand == one].tolist()], parts, parts)
+        for kind, most in enumerate(allowed.tolist()):
+            program.require([(variable, 1) for variable in meters[kinds == kind].tolist()], most=most)
+        if (values := program.minimize({}, _WORK, 0, budget).values) is not None:
+            return values[counts] / parts
+    return None

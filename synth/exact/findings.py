@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from synth.bounds import Bound
 from synth.certificate import Terms, bandwidth_term
-from synth.exact.packing import EQUAL
+from synth.exact.generation import EQUAL
 from synth.exact.points import ANY_SLICING, BEST_FOUND, THESE_SLICES, Answer, Frontier, Point
 from synth.exact.proofs import StepBound
 from synth.exact.workbench import OPTIMAL

@@ -11,12 +11,11 @@ import numpy as np
 
 from solvers.budget import Budget
 from synth.certificate.timed.hops import ROUNDING, Hops
-from synth.exact.packing import EQUAL, Packer, Packing
+from synth.exact.generation import EQUAL, Caps, Packing
+from synth.exact.packing import Packer
 from synth.exact.plans import Demands
 from synth.exact.proofs import MOST_STEPS
 from topologies.compiled import Floats
-
-Caps = tuple[float, ...]
 
 _MOST_SPLITS = 5_000
 

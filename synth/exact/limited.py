@@ -12,8 +12,8 @@ from synth.certificate.timed import fewest_steps
 from synth.certificate.timed.hops import Hops
 from synth.errors import Impossible
 from synth.exact.formulas import any_sum
+from synth.exact.generation import EQUAL, Packing
 from synth.exact.latency import quicken
-from synth.exact.packing import EQUAL, Packing
 from synth.exact.proofs import MOST_STEPS, small
 from synth.exact.workbench import Workbench
 from synth.problem import Collective, Problem

@@ -9,9 +9,10 @@ from solvers.budget import Budget, Progress
 from synth.bounds import Bound, best_bound
 from synth.certificate.timed import fewest_steps
 from synth.exact.findings import Findings
+from synth.exact.generation import EQUAL, Packing
 from synth.exact.latency import quicken
 from synth.exact.limited import no_sum, require_steps
-from synth.exact.packing import EQUAL, Packer, Packing
+from synth.exact.packing import Packer
 from synth.exact.points import Frontier
 from synth.exact.proofs import MOST_LINKS, MOST_RANKS, MOST_STEPS, StepBound, small
 from synth.exact.starts import resized, starts

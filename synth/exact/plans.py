@@ -85,8 +85,8 @@ class Demands:
         columns = np.array(moves, np.int64).reshape(-1, 5).T.copy()
         return assemble(self.problem, slices, Ways.of(list(ways)), *columns)
 
-    def plans(self, schedule: Schedule, most_moves: int) -> Iterator[tuple[Served, int]]:
-        """A schedule's plans, each with its number of chunks. None at all, if they have too many moves."""
+    def plans(self, schedule: Schedule, most_moves: int) -> Iterator[Served]:
+        """A schedule's plans. None at all, if they have too many moves."""
         cuts = np.union1d(schedule.ranges, np.arange(self.problem.blocks + 1) * schedule.slices)
         pieces = np.searchsorted(cuts, schedule.ranges)
         if np.diff(pieces).sum() > most_moves:
@@ -104,4 +104,4 @@ class Demands:
                         moves[int(group), piece].append(move)
         for (number, piece), plan in moves.items():
             if (demand := int(self.at[number, cuts[piece] // schedule.slices])) >= 0:
-                yield (demand, tuple(sorted(plan))), int(cuts[piece + 1] - cuts[piece])
+                yield demand, tuple(sorted(plan))

@@ -5,23 +5,22 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from fractions import Fraction
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from solvers.budget import Budget
-from solvers.exact.integer import Program
+from solvers.exact.integer import Program, common_unit
 from synth.certificate.timed.hops import ROUNDING
 from synth.exact.folding import Folding
 from synth.exact.formulas import Arc, add_up, spread
+from synth.exact.generation import Caps
 from synth.exact.plans import Demands, Move, Route, Served
 from synth.exact.rounding import Rounding
 from synth.orbits import problem_free_group
 from synth.problem import Collective, Problem
 from synth.schedule import Schedule
-from topologies.compiled import Floats
 
 _MOST_PATHS = 3_000  # that the listing of all routes may walk
 _VARIABLES_PER_WORK = 10_000
@@ -59,13 +58,13 @@ class Slicer:
     def divisions(self, bandwidth: float, most: int) -> list[int]:
         """The slices, up to `most`, at which whole chunks on links can take so many seconds."""
         times = np.outer(np.unique(self.demands.bytes)[:100], 1 / np.unique(self.problem.network.capacity))
-        chunks = bandwidth / _common_unit(times.ravel()) * np.arange(1, most + 1)
+        chunks = bandwidth / common_unit(times.ravel()) * np.arange(1, most + 1)
         return (1 + np.flatnonzero(np.abs(chunks - chunks.round()) < 1e-6)).tolist()
 
     def solve(
         self,
         slices: int,
-        caps: tuple[float, ...],
+        caps: Caps,
         bandwidth: tuple[float, float],
         work: float,
         budget: Budget,
@@ -92,9 +91,7 @@ class Slicer:
 class _Model:
     """A group that fixes no rank turns each chunk of the model into as many chunks as it has elements."""
 
-    def __init__(
-        self, folding: Folding, slices: int, caps: tuple[float, ...], ways: list[tuple[Route, ...]]
-    ) -> None:
+    def __init__(self, folding: Folding, slices: int, caps: Caps, ways: list[tuple[Route, ...]]) -> None:
         self.folding, self.slices, self.problem, self.steps = folding, slices, folding.problem, len(caps)
         kind = self.problem.collective
         operations = (False, True) if kind is Collective.ALLREDUCE else (kind.adds,)
@@ -176,7 +173,7 @@ class _Model:
         times = np.array(list({time for row in rows.values() for time in row.values() if time}))
         if not len(times):
             return [], 1.0
-        unit = _common_unit(times)
+        unit = common_unit(times)
         self.precise &= bool(np.allclose(np.round(times / unit) * unit, times, rtol=_SLACK / 2, atol=0))
         whole = {
             key: [(variable, round(time / unit)) for variable, time in row.items()]
@@ -208,15 +205,6 @@ class _Model:
 
 
 _Loads = dict[tuple[int, int], dict[int, float]]  # by step and resource: the seconds of each variable
-
-
-def _common_unit(times: Floats) -> float:
-    """The largest time that divides them all, or else one too small to matter."""
-    parts = math.lcm(*(Fraction(ratio).limit_denominator(1000).denominator for ratio in times / times.min()))
-    unit = times.min() / min(parts, 10**8)
-    if not np.allclose(np.round(times / unit) * unit, times, rtol=1e-12, atol=0):
-        unit = times.min() / 10**8
-    return float(max(unit, times.max() / 2**40))
 
 
 def _paths(problem: Problem) -> Iterator[Route]:

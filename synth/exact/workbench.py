@@ -7,8 +7,9 @@ from collections.abc import Iterator
 
 from solvers.budget import Budget
 from synth.bounds import Bound
-from synth.exact.latency import Caps, Latencies
-from synth.exact.packing import EQUAL, Packer, Packing
+from synth.exact.generation import EQUAL, Caps, Packing
+from synth.exact.latency import Latencies
+from synth.exact.packing import Packer
 from synth.exact.rounding import Rounding
 from synth.exact.slicing import Slicer
 from synth.schedule import Schedule
@@ -36,16 +37,21 @@ class Workbench:
         self, packing: Packing, most_slices: int | None, budget: Budget, *, adding: bool = False
     ) -> Schedule:
         """A packing as a schedule. A vertex of the LP can need millions of slices where six would do."""
-        tolerance = EQUAL / 10 if packing.settled else 1e-4
-        schedule = Rounding(self.packer.folding, packing.shares, adding).fewest(tolerance, most_slices)
-        if schedule.slices <= _PLAIN_SLICES or not packing.settled or budget.expired:
+        folding, tolerance = self.packer.folding, EQUAL / 10 if packing.settled else 1e-4
+        schedule = Rounding(folding, packing.shares, adding).fewest(tolerance, most_slices)
+        if not packing.settled or (schedule.slices <= _PLAIN_SLICES and not most_slices):
             return schedule
-        slicer = Slicer(self.packer.folding.demands, packing.shares, self.seed)
+        if simple := packing.simplified(budget):
+            schedule = _plainer(
+                schedule, Rounding(folding, simple.shares, adding).fewest(tolerance, most_slices), adding
+            )
+        if schedule.slices <= _PLAIN_SLICES:
+            return schedule
+        slicer = Slicer(folding.demands, packing.shares, self.seed)
         seconds, caps = bandwidth(schedule), tuple(packing.latencies.tolist())
         for slices in slicer.divisions(seconds, _PLAIN_SLICES)[:3]:
-            plain = slicer.solve(slices, caps, (seconds, seconds), 0.3, budget, symmetric=True).schedule
-            if plain and (cost(plain) <= cost(schedule) * (1 + EQUAL) or not adding):
-                return plain
+            if plain := slicer.solve(slices, caps, (seconds, seconds), 0.3, budget, symmetric=True).schedule:
+                return _plainer(schedule, plain, adding)
         return schedule
 
     def sliced(
@@ -79,7 +85,7 @@ class Workbench:
         return best
 
     def _slicer(self) -> Slicer:
-        return Slicer(self.packer.folding.demands, self.packer.pool, self.seed)
+        return Slicer(self.packer.folding.demands, self.packer.known, self.seed)
 
 
 def _attempts(most_slices: int, budget: Budget) -> Iterator[tuple[int, bool, Budget]]:
@@ -88,3 +94,13 @@ def _attempts(most_slices: int, budget: Budget) -> Iterator[tuple[int, bool, Bud
     for symmetric in True, False:
         for slices in range(most // 2 + 1, most + 1):
             yield slices, symmetric, budget.share(1.0 if slices == most and not symmetric else 0.5)
+
+
+def _plainer(a: Schedule, b: Schedule, adding: bool) -> Schedule:
+    """The one with the smaller bandwidth term, or whole cost; and if they are equal, with fewer slices."""
+    first, second = map(cost if adding else bandwidth, (a, b))
+    return (
+        a
+        if (a.slices <= b.slices if math.isclose(first, second, rel_tol=EQUAL / 5) else first < second)
+        else b
+    )
