@@ -14,6 +14,7 @@ Row = tuple[int, list[str]]  # a line number and its cells
 
 _NUMBER = re.compile(r"[-+.]?[0-9]|[-+]?(nan|inf|infinity)$", re.IGNORECASE)
 _JSON = line_starting(r"[\[{]")
+_PLAIN = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})?")
 _NOTHING = ("", "-", "–", "—")
 
 
@@ -33,8 +34,9 @@ def read_sizes(path: FilePath, ranks: Sequence[str] = ()) -> list[list[float]]:
 
     A table may label its rows and columns, in any order, with the ids in `ranks` or with their positions.
     """
-    text = cleaned(read_text(path))
+    text = read_text(path)
     with located(path):
+        text = cleaned(text)
         if not _JSON.search(text):
             return _table(text, ranks)
         return [
@@ -111,7 +113,7 @@ def _order(labels: list[str], ranks: Sequence[str]) -> list[int]:
 
 
 def _size(cell: str, separator: str, line: int) -> float:
-    if cell.isdecimal() and len(cell) < 20:
+    if _PLAIN.fullmatch(cell) and separator != ";":
         return float(cell)
     with located(f"line {line}"):
         return 0.0 if cell in _NOTHING else parse_size(tables.quantity(cell, separator), zero=True)

@@ -2,6 +2,10 @@
 
 import re
 
+from topologies.errors import InputError
+
+MAX_LINES = 5_000_000
+
 _ESCAPES = re.compile(r"(?:\x1b|\^\[)(?:\[[0-?]*[@-~]|\][^\x07\x1b\n]{0,300}\x07)")
 _PROMPT = r"(?:\(\S+\) )?(?:\$|\[?[\w.-]+@[\w.-]+[: ][^\n$#%]{0,200}[$#%])(?=\s|$)"
 _NOT_CONTENT = re.compile(rf"^[^\S\n]*(?:{_PROMPT}|```).*", re.MULTILINE)
@@ -9,6 +13,8 @@ _NOT_CONTENT = re.compile(rf"^[^\S\n]*(?:{_PROMPT}|```).*", re.MULTILINE)
 
 def cleaned(text: str) -> str:
     """The text less colour codes, prompts, code fences and carriage returns. Lines keep their numbers."""
+    if max(text.count("\n"), text.count("\r")) > MAX_LINES:
+        raise InputError(f"past the limit of {MAX_LINES:,} lines")
     return _NOT_CONTENT.sub("", _ESCAPES.sub("", re.sub(r"\r+\n?", "\n", text)))
 
 

@@ -15,7 +15,15 @@ if TYPE_CHECKING:
     from synth.fitting import Fit
     from topologies import Network
 
-_GOOD = 0.7  # docs/fit.md: healthy machines reach 70% to 85% of the ceiling
+_KEYS = (
+    *("collective", "ranks", "latency", "busbw", "notes"),
+    *("ceiling", "plain_ceiling", "efficiency", "verdict", "bottleneck"),
+)
+_VERDICTS = {
+    "good": "good: as near the ceiling as healthy machines get",
+    "low": "low: a link is slower than described, or the runtime leaves links unused",
+    "above": "above the ceiling: the network lacks a link, or understates one",
+}
 
 
 @click.command("fit")
@@ -71,8 +79,7 @@ def command(
         found.plot(plot)
     if output is not None and found.calibrated is not None:
         found.calibrated.save(output)
-    keys = ("collective", "ranks", "latency", "busbw", "ceiling", "efficiency", "bottleneck", "notes")
-    record = {key: getattr(found, key) for key in keys} | {"points": [p._asdict() for p in found.points]}
+    record = {key: getattr(found, key) for key in _KEYS} | {"points": [p._asdict() for p in found.points]}
     emit(as_json, record, lambda: _summary(found))
 
 
@@ -84,11 +91,14 @@ def _summary(found: Fit) -> Iterator[str]:
         "latency": format_time(found.latency) if found.latency else "unknown",
         "busbw": f"{format_bandwidth(found.busbw)} for large messages" if found.busbw else "unknown",
     }
-    if found.ceiling and found.bottleneck:
+    if found.ceiling and found.plain_ceiling and found.bottleneck:
         yield from _sizes(found)
-        rows |= {"ceiling": format_bandwidth(found.ceiling), "bottleneck": found.bottleneck}
-    if share := found.efficiency:
-        rows["verdict"] = f"{share:.0%} of the ceiling: {_verdict(share)}"
+        rows["ceiling"] = _reached(found, found.ceiling)
+        if found.plain_ceiling < 0.99 * found.ceiling:
+            rows["  without in-switch"] = _reached(found, found.plain_ceiling)
+        rows["bottleneck"] = found.bottleneck
+    if found.verdict:
+        rows["verdict"] = _VERDICTS[found.verdict]
     yield from table(rows.items())
 
 
@@ -106,9 +116,7 @@ def _sizes(found: Fit) -> list[str]:
     return [*table([("size", "measured", "bound", "ratio", "busbw", "at the bound"), *rows]), ""]
 
 
-def _verdict(share: float) -> str:
-    if share > 1.01:
-        return "the network as described is slower than the one that ran"
-    if share >= _GOOD:
-        return "good; to gain much more, the bottleneck must widen"
-    return "low; a link is slower than described, or the runtime does not use all that the network can do"
+def _reached(found: Fit, ceiling: float) -> str:
+    from topologies.units import format_bandwidth
+
+    return format_bandwidth(ceiling) + (f", {found.busbw / ceiling:.0%} reached" if found.busbw else "")

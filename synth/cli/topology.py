@@ -72,6 +72,7 @@ def _list(as_json: bool) -> None:
     cells = [(row["example"], row["about"], ", ".join(row["options"])) for row in rows]
     notes = [
         "\nOptions follow commas, as in fattree:8,oversubscription=2 or switch:16,multicast,reduces.",
+        "A GPU machine with no count, as in dgx1 or nvl72, is one machine alone.",
         f"Every network takes: {', '.join(COMMON_OPTIONS)}.",
     ]
     emit(as_json, {"networks": rows}, lambda: table([("example", "what", "options"), *cells]) + notes)

@@ -1,13 +1,14 @@
 """Latency and bandwidth from an nccl-tests log, and how they compare with what a network allows."""
 
 from functools import partial
+from typing import Any
 
 from solvers.budget import Progress
 from synth.bounds import bound
 from synth.fitting.against import compared, groups_of, without_in_switch
 from synth.fitting.line import fit_line
 from synth.fitting.log import read_runs
-from synth.fitting.measurements import Measurements, bus_factor, measure
+from synth.fitting.measurements import Measurements, measure
 from synth.fitting.result import Fit, Point
 from synth.problem import DEFAULT_GAMMA, Collective, Groups
 from topologies.errors import InputError, located, quoted
@@ -54,13 +55,13 @@ def fit(
     if network is None:
         return found
     groups = groups_of(measured, network, groups)
-    costs = {"root": root, "gamma": gamma, "overhead": overhead, "time_limit": time_limit}
+    costs: dict[str, Any] = {"root": root, "gamma": gamma, "overhead": overhead, "time_limit": time_limit}
     prove = partial(bound, collective=found.collective, groups=groups, progress=progress, **costs)
     return compared(found, prove, network if in_switch else without_in_switch(network), measured.notes)
 
 
 def _fitted(measured: Measurements) -> Fit:
-    factor = bus_factor(measured.collective, measured.ranks)
+    factor = measured.collective.bus_factor(measured.ranks)
     latency, slope = fit_line(measured.seconds, measured.notes)
     points = tuple(Point(size, time, factor * size / time) for size, time in measured.seconds.items())
     busbw = factor / slope if slope else None

@@ -9,13 +9,10 @@ import numpy as np
 from synth.bounds import Bound
 from synth.fitting.log import Device
 from synth.fitting.measurements import Measurements
-from synth.fitting.result import Fit
+from synth.fitting.result import SAME, Fit
 from synth.problem import Groups
 from topologies.errors import InputError
 from topologies.network import Network
-from topologies.units import format_bandwidth
-
-_SAME = 1.01  # a fitted bandwidth is no more exact than this
 
 
 def groups_of(measured: Measurements, network: Network, given: Groups | None) -> Groups:
@@ -46,7 +43,7 @@ def _by_device(measured: Measurements, network: Network) -> list[str] | None:
     on_host = defaultdict(list)
     for node in network.ranks:
         on_host[_short(network.hosts[node] or "")].append(network.ids[node])
-    places = [(_short(device.host), device.index) for device in measured.devices]
+    places = [(_short(device.host), device.number) for device in measured.devices]
     if len(on_host) == 1 == len({host for host, _ in places}) and "" not in on_host:
         places = [(next(iter(on_host)), index) for _, index in places]
     if not places or len(set(places)) < len(places):
@@ -75,20 +72,19 @@ def compared(found: Fit, prove: Callable[..., Bound], network: Network, notes: l
     size = found.points[-1].size
     proof = prove(network, size=size)
     terms, ceiling = proof.terms, _ceiling(proof)
-    if found.busbw and found.busbw > ceiling * _SAME:
-        notes.append("the run is faster than these links allow: the network lacks a link, or understates one")
-    elif network.multicast.any() or network.reduces.any():
-        plain = _ceiling(prove(without_in_switch(network), size=size))
-        if plain * _SAME < ceiling and (found.busbw or 0) <= plain * _SAME:
-            notes.append(
-                "the ceiling counts on switches that multicast or reduce (NVLS, SHARP); for a run without "
-                f"them it is {format_bandwidth(plain)} (--no-in-switch)"
-            )
+    in_switch = network.multicast.any() or network.reduces.any()
+    plain = min(ceiling, _ceiling(prove(without_in_switch(network), size=size))) if in_switch else ceiling
+    if plain * SAME < ceiling and (found.busbw or 0) <= plain:
+        notes.append(
+            "the bound and the calibration count on switches that multicast or reduce (NVLS, SHARP); "
+            "if the run did not use them, add --no-in-switch"
+        )
     fixed, per_byte = terms.latency + terms.overhead, (terms.bandwidth + terms.reduction) / size
     return replace(
         found,
         points=tuple(point._replace(bound=fixed + per_byte * point.size) for point in found.points),
         ceiling=ceiling,
+        plain_ceiling=plain,
         bottleneck=proof.bottleneck,
         calibrated=_calibrated(found, proof, notes),
         notes=tuple(notes),

@@ -41,7 +41,7 @@ _ROUNDING = {"half": 1e-2, "bfloat16": 1e-2, "float": 1e-5, "double": 1e-12}
 
 class Device(NamedTuple):
     host: str
-    index: int
+    number: int
     group: int = 0
 
 
@@ -71,8 +71,9 @@ class Run:
 
 def read_runs(path: FilePath) -> list[Run]:
     """The runs in a log that printed at least one row."""
-    text = cleaned(read_text(path, _MAX_BYTES))
+    text = read_text(path, _MAX_BYTES)
     with located(path):
+        text = cleaned(text)
         is_json = re.match(r'\s*\{\s*"version"', text)
         runs = [run for run in ([_json_run(text)] if is_json else _text_runs(text)) if run.rows]
         if not runs:
@@ -84,7 +85,7 @@ def read_runs(path: FilePath) -> list[Run]:
 def _lines(text: str) -> Iterator[str]:
     """The lines less NCCL's debug messages, which also land in the middle of a row."""
     held = ""
-    for line in text.split("\n"):
+    for line in filter(None, text.split("\n")):
         line = held + " ".join(line.split())[:_MAX_LINE]
         held = ""
         if not (debug := _DEBUG.search(line)):

@@ -25,11 +25,6 @@ class Measurements(NamedTuple):
     notes: list[str]
 
 
-def bus_factor(collective: Collective, ranks: int) -> float:
-    """Bus bandwidth over algorithm bandwidth."""
-    return 1.0 if collective.rooted else (1 + (collective is Collective.ALLREDUCE)) * (ranks - 1) / ranks
-
-
 def measure(
     runs: list[Run],
     collective: Collective | None,
@@ -114,7 +109,7 @@ def _printed_factor(rows: list[Row]) -> float | None:
 
 
 def _agrees(factor: float, collective: Collective, ranks: int) -> bool:
-    return abs(factor - bus_factor(collective, ranks)) <= _TOLERANCE * factor
+    return abs(factor - collective.bus_factor(ranks)) <= _TOLERANCE * factor
 
 
 def _unlisted_ranks(

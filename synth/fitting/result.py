@@ -12,6 +12,9 @@ from topologies.files import FilePath
 from topologies.network import Network
 from topologies.units import format_size
 
+SAME = 1.01  # a fitted bandwidth is no more exact than this
+_GOOD = 0.65  # of the plain ceiling: the published runs in docs/fit.md reach 70% or more
+
 
 class Point(NamedTuple):
     """One size of the log, in bytes, seconds and bytes per second. `bound` is the network's, in seconds."""
@@ -26,9 +29,10 @@ class Point(NamedTuple):
 class Fit:
     """A log's `latency` in seconds and `busbw`, its limit for large messages, in bytes per second.
 
-    Either is None if the log's sizes cannot tell it, and `notes` says why. The last three need a network:
-    `ceiling` is the most bus bandwidth that its links allow, `bottleneck` names the links that set it, and
-    `calibrated` is the network scaled to the measurement.
+    Either is None if the log's sizes cannot tell it, and `notes` says why. The rest need a network.
+    `ceiling` is the most bus bandwidth that its links allow, and `plain_ceiling` the same if no switch
+    multicasts or reduces. `bottleneck` names the links that set the ceiling, and `calibrated` is the network
+    scaled to the measurement.
     """
 
     collective: str
@@ -38,6 +42,7 @@ class Fit:
     points: tuple[Point, ...] = field(repr=False)
     notes: tuple[str, ...]
     ceiling: float | None = None
+    plain_ceiling: float | None = None
     bottleneck: str | None = None
     calibrated: Network | None = None
 
@@ -45,6 +50,15 @@ class Fit:
     def efficiency(self) -> float | None:
         """The share of the ceiling that large messages reach."""
         return self.busbw / self.ceiling if self.busbw and self.ceiling else None
+
+    @property
+    def verdict(self) -> str | None:
+        """One of "good", "low", and "above" for a run that is faster than the network allows."""
+        if not (self.busbw and self.ceiling and self.plain_ceiling):
+            return None
+        if self.busbw > self.ceiling * SAME:
+            return "above"
+        return "good" if self.busbw >= _GOOD * self.plain_ceiling else "low"
 
     def plot(self, path: FilePath) -> None:
         """Draw bus bandwidth against size as PNG, SVG or PDF: measured, fitted, and at the bound."""

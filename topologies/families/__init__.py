@@ -53,9 +53,7 @@ FAMILIES = {
         "4x4x4,pods=2", "torus pods behind a Clos", switched.pods, (), ("pods", "uplink", "oversubscription")
     ),
     **{
-        name: Family(
-            "4", f"{box.about}; no count: one, off rails", partial(gpus.cluster, box=box), (0, 1), _RAILS
-        )
+        name: Family("4", f"so many on rails: {box.about}", partial(gpus.cluster, box=box), (0, 1), _RAILS)
         for name, box in gpus.BOXES.items()
     },
     **{

@@ -33,7 +33,8 @@ class Box(NamedTuple):
 
 
 def _wired(pairs_by_lanes: dict[int, str]) -> tuple[tuple[int, int, int], ...]:
-    return tuple((int(a), int(b), lanes) for lanes, pairs in pairs_by_lanes.items() for a, b in pairs.split())
+    pairs = [(pair, lanes) for lanes, text in pairs_by_lanes.items() for pair in text.split()]
+    return tuple((int(pair[0]), int(pair[1]), lanes) for pair, lanes in pairs)
 
 
 def _mesh(gpus: int, lanes: int) -> tuple[tuple[int, int, int], ...]:

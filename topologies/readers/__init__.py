@@ -20,15 +20,15 @@ from topologies.settings import Settings
 
 _JSON = line_starting(r'\{|\[\s*[\[{"\]]')
 _XML = line_starting(r"<(?:\?xml|!|system|graphml)")
-_MAX_TEXT = 64 * 2**20  # of every format but JSON
+_MAX_TEXT = 32 * 2**20  # of every format but JSON
 
 
 def read(text: str, settings: Settings, host: Machine | None = None) -> Network | Machine:
     """What a file holds. `host` is the machine that will sit at each host of a fabric."""
     if len(text) > _MAX_TEXT:
-        if not text[:1000].lstrip().startswith("{"):
-            raise InputError(f"larger than the limit of {_MAX_TEXT // 2**20} MiB for formats other than JSON")
-        return json_format.read(text)
+        if text[:1000].lstrip().startswith("{"):
+            return json_format.read(text)
+        raise InputError(f"larger than the limit of {_MAX_TEXT // 2**20} MiB for formats other than JSON")
     text = cleaned(text)
     if found := _JSON.search(text):
         return json_format.read(between(text, found.start(), "}"))

@@ -25,7 +25,8 @@ _LABELS = {
     **{key: key for key in ("host", "forwards", "multicast", "reduces")},
 }
 _SWITCH_NAME = re.compile(
-    r"(?<![a-z])(?:(?:nv|pcie?|ib)?(?:switch|sw|leaf|spine)|tor|rail|core|agg|router)(?![a-z])", re.IGNORECASE
+    r"(?<![a-z])(?:(?:nv|pcie?|ib)?(?:switch|sw|leaf|spine)|tor|rail|edge|agg|aggregation|core|router)(?![a-z])",
+    re.IGNORECASE,
 )
 
 

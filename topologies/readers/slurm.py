@@ -187,7 +187,7 @@ def _uplinks(
         )
     except CycleError as error:
         raise InputError(f"switch {quoted(error.args[1][0])} is below itself") from None
-    upward = {}
+    upward: dict[str, float] = {}
     for name in order:
         shares = {child: upward[child] / parents[child] for child in tree[name].children if upward[child]}
         upward[name] = from_hosts[name] / ratio + sum(shares.values())

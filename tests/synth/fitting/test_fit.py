@@ -198,11 +198,26 @@ def test_against_a_network(fit):
 def test_a_slow_link_is_named(fit):
     found = fit(log(busbw=60e9), network=load("dgx-a100").with_slow_link("r5", "nvswitch0", 0.125))
     assert "r5" in found.bottleneck and found.efficiency > 0.9
-    assert noted(fit(log(busbw=400e9), network=load("dgx-a100")), "faster than these links allow")
+
+
+@pytest.mark.parametrize(
+    ("network", "busbw", "verdict"),
+    [
+        ("dgx-a100", 235e9, "good"),
+        ("dgx-a100", 120e9, "low"),
+        ("dgx-a100", 400e9, "above"),
+        ("dgx-h100", 370e9, "good"),
+        ("dgx-h100", 480e9, "good"),
+        ("dgx-h100", 235e9, "low"),
+    ],
+)
+def test_the_verdict(fit, network, busbw, verdict):
+    assert fit(log(busbw=busbw), network=load(network)).verdict == verdict
 
 
 def test_a_run_that_may_not_have_used_the_switches_reductions(fit):
-    assert noted(fit(log(), network=load("dgx-h100")), "450 GB/s (--no-in-switch)")
+    found = fit(log(), network=load("dgx-h100"))
+    assert (found.ceiling, found.plain_ceiling) == approx((787.5e9, 450e9)) and noted(found, "--no-in-switch")
     plain = fit(log(), network=load("dgx-h100"), in_switch=False)
     assert plain.ceiling == approx(450e9) and not plain.calibrated.reduces.any()
 
@@ -227,7 +242,7 @@ def test_the_command_plots_and_saves_a_network_that_schedule_can_use(tmp_path):
     assert (answer["ranks"], answer["latency"], answer["busbw"]) == approx((8, LATENCY, BUSBW), 1e-3)
     assert "at the lower bound" in plot.read_text()
     assert synth.synthesize(load(output), "allreduce", size="8GB").busbw == approx(BUSBW, 0.03)
-    assert "67% of the ceiling: low" in CliRunner().invoke(main, arguments).stdout
+    assert "300 GB/s, 67% reached" in CliRunner().invoke(main, arguments).stdout
     assert CliRunner().invoke(main, [*arguments[:4], "-o", output]).exit_code == 2
 
 

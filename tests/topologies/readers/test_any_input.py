@@ -59,8 +59,9 @@ def test_any_bytes(tmp_path_factory, content):
         ("".join(f"SwitchName=s{i} Nodes=n[1-60000]\n" for i in range(1000)), "limit"),
         (SIMAI.replace("7 2", "1000000000 2"), "limit"),
         (" ".join(f"GPU{i}" for i in range(5000)) + "\nGPU0 X", "limit"),
+        ("\n" * 5_000_001, "limit of 5,000,000 lines"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_what_would_take_long_or_run_code_is_refused(tmp_path, text, words):
     with pytest.raises(InputError, match=words):

@@ -1,0 +1,25 @@
+"""From an ibnetdiscover dump to a bound and a verified AllReduce, for docs/clusters.md.
+
+python -m experiments.benchmark_clusters FABRIC HOST
+"""
+
+import sys
+
+from experiments.measure import print_table, synth
+
+TARGETS = {"topology": "", "bound": "30 s", "schedule": "120 s"}
+
+
+def row(command: str, fabric: str, host: str) -> list[str]:
+    collective = [] if command == "topology" else ["allreduce"]
+    answer, seconds, megabytes = synth(command, fabric, *collective, "--host", host)
+    shown = ", ".join(f"{key} {answer[key]:.4g}" for key in ("ranks", "bound", "ratio") if key in answer)
+    return [command, shown, f"{seconds:.1f} s", TARGETS[command], f"{megabytes:.0f} MB"]
+
+
+if __name__ == "__main__":
+    fabric, host = sys.argv[1:]
+    synth("schedule", "rail:2x4", "allreduce")  # compiles
+    print_table(
+        ["command", "answer", "time", "target", "memory"], (row(name, fabric, host) for name in TARGETS)
+    )
