@@ -24,7 +24,8 @@ _PATIENCE = 300.0  # seconds: ample, so that counted work ends each search and r
 class Case(NamedTuple):
     """`work` is a collective of `size` bytes or an example job. `failed` names the ends of a lost cable.
 
-    With `group`, the collective runs in groups of that many ranks at once, seated by `placement`.
+    With `group`, the collective runs in groups of that many ranks at once, seated by `placement`. A search
+    for a placement may take `search` seconds.
     """
 
     network: str
@@ -33,6 +34,7 @@ class Case(NamedTuple):
     failed: tuple[str, ...] = ()
     group: int = 0
     placement: str = ""
+    search: float = 0
 
 
 class Times(NamedTuple):
@@ -57,17 +59,18 @@ def measure(case: Case) -> Times:
 def _phases(case: Case, network: Network) -> Iterator[tuple[float, Problem]]:
     """Each problem of the case, and how often it runs."""
     if case.work not in COLLECTIVES:
-        yield from _placed(network, synth.load_job(case.work, ranks=len(network.ranks)))
+        yield from _placed(network, synth.load_job(case.work, ranks=len(network.ranks)), case.search)
     elif case.placement == "searched":
         busy = Dimension("group", case.group, (Traffic(case.work, case.size),))
-        yield from _placed(network, Job((busy, Dimension("copy", len(network.ranks) // case.group))))
+        job = Job((busy, Dimension("copy", len(network.ranks) // case.group)))
+        yield from _placed(network, job, case.search)
     else:
         yield 1, pose(network, case.work, size=case.size, groups=_groups(case, network))
 
 
-def _placed(network: Network, job: Job) -> Iterator[tuple[float, Problem]]:
-    for phase in synth.place(network, job, baselines=False).phases:
-        yield phase.count, phase.schedule.problem
+def _placed(network: Network, job: Job, seconds: float) -> Iterator[tuple[float, Problem]]:
+    for phase in synth.place(network, job, baselines=False, time_limit=seconds).phases:
+        yield phase.count, phase.result.schedule.problem
 
 
 def _groups(case: Case, network: Network) -> list[list[str]] | None:

@@ -24,7 +24,7 @@ class Scale(NamedTuple):
     sizes: tuple[float, ...]
     ratios: tuple[float, ...]
     twisted: tuple[str, ...]
-    jobs: tuple[str, ...]
+    search: float  # seconds for each placement
 
 
 FULL = Scale(
@@ -36,9 +36,9 @@ FULL = Scale(
     sizes=(1e4, 1e5, 1e6, 1e7, 1e8, 1e9),
     ratios=(0.5, 1, 2, 4, 8),
     twisted=("4x4x8", "4x8x8"),
-    jobs=JOBS,
+    search=40,
 )
-QUICK = Scale(32, 64, 8, 8, (16, 64), (1e4, 1e8), (0.25, 1, 8), ("2x2x4",), JOBS)
+QUICK = Scale(32, 64, 8, 8, (16, 64), (1e4, 1e8), (0.25, 1, 8), ("2x2x4",), 2)
 
 
 class Point(NamedTuple):
@@ -101,10 +101,13 @@ def questions(scale: Scale) -> list[Question]:
         return Case(base[kind], work, failed=() if state == "healthy" else cables[kind])
 
     def by_placement(kind: str, work: str, placement: str) -> Case:
-        return Case(base[kind], work, group=scale.group, placement=placement)
+        return Case(base[kind], work, group=scale.group, placement=placement, search=scale.search)
 
     def by_network(kind: str, work: str, _: str) -> Case:
         return Case((base | pods)[kind], work)
+
+    def by_job(kind: str, job: str, _: str) -> Case:
+        return Case((base | pods)[kind], job, search=scale.search)
 
     def by_switch(kind: str, work: str, ability: str) -> Case:
         return Case(base[kind] + switches[ability] * (kind == "Clos"), work)
@@ -120,6 +123,6 @@ def questions(scale: Scale) -> list[Question]:
         ask("placement", "", ("tiled", "searched", "random"), by_placement),
         ask("pods", "", ("",), by_network, (*base, *pods)),
         ask("multicast", "the Clos's switches", tuple(switches), by_switch),
-        ask("jobs", "", ("",), by_network, (*base, *pods), scale.jobs),
+        ask("jobs", "", ("",), by_job, (*base, *pods), JOBS),
         ask("twisted", "", scale.twisted, by_twist, ("torus", "twisted"), ("alltoall",)),
     ]
