@@ -12,7 +12,7 @@ import click
 
 from synth.cli.network_options import network_options
 from synth.cli.options import cost_options, file_option, json_option, seed_option
-from synth.cli.output import emit, progress, table
+from synth.cli.output import emit, progress, table, warn
 
 if TYPE_CHECKING:
     from synth.comparison import Row
@@ -77,6 +77,8 @@ def command(
         **options,
         progress=progress(),
     )
+    for text in found.assumptions:
+        warn(f"Assumed: {text}")
     if csv is not None:
         found.save_csv(csv)
     if plot is not None:

@@ -14,7 +14,7 @@ from synth.comparison.hardware import Hardware
 from synth.comparison.rows import Comparison, Row
 from synth.comparison.workloads import Pricer
 from synth.limits import require_whole
-from synth.placement.jobs import Job
+from synth.placement import Job, fitted_job
 from synth.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Collective, Groups, Sizes, pose, require_connected
 from synth.sweep import parse_range
 from topologies.errors import InputError, located, quoted
@@ -70,15 +70,10 @@ def compare(
                 problem = pose(network, **workload, root=root, groups=groups, gamma=gamma, overhead=overhead)
                 require_connected(problem)
             tasks.append((name, partial(pricer.collective, problem)))
-    if job is not None:
-        from synth.placement import fitted_job
-
-        smallest = min(named, key=lambda name: len(named[name].ranks))
-        with located(smallest):
-            one = fitted_job(job, len(named[smallest].ranks))
-        tasks += [
-            (name, partial(pricer.job, named[name], one, gamma=gamma, overhead=overhead)) for name in named
-        ]
+    fitted = None if job is None else _fitted(job, named)
+    if fitted:
+        price_job = partial(pricer.job, gamma=gamma, overhead=overhead)
+        tasks += [(name, partial(price_job, network, fitted)) for name, network in named.items()]
     if not tasks:
         raise InputError("nothing to compare on: give a collective (--collective NAME) or a job (--job FILE)")
     budget, rows = Budget(seconds, progress), []
@@ -86,7 +81,16 @@ def compare(
         budget.report(f"row {done + 1} of {len(tasks)}: {name}")
         with located(name):
             rows.append(Row(network=name, **fixed[name], **price(budget.share(1 / (len(tasks) - done)))))
-    return Comparison(rows)
+    return Comparison(rows, fitted.assumptions if fitted else ())
+
+
+def _fitted(job: Job | FilePath, named: Mapping[str, Network]) -> Job:
+    """One job for all: an example is scaled down to the smallest network."""
+    ranks, name = min((len(network.ranks), name) for name, network in named.items())
+    fitted = fitted_job(job, ranks)
+    if fitted.ranks > ranks:
+        raise InputError(f"the job needs {fitted.ranks} ranks, and {name} has {ranks}")
+    return fitted
 
 
 def _named(networks: Sequence[Network] | Mapping[str, Network]) -> dict[str, Network]:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+
+from matplotlib import ticker
+from matplotlib.axes import Axes
 
 from synth.comparison.rows import Row
 from synth.plotting import plot
 from topologies.files import FilePath
 from topologies.units import format_size, format_time
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # Each figure beside the cost, with its label, its marker on a bar and its style as a curve.
 _BESIDE = {
@@ -84,3 +83,6 @@ def _curves(axes: Axes, rows: Sequence[Row]) -> None:
     axes.xaxis.set_major_formatter(lambda size, _: format_size(size))
     axes.yaxis.set_major_formatter(lambda seconds, _: format_time(seconds))
     axes.minorticks_off()
+    low, high = axes.get_ylim()
+    if high < 100 * low:
+        axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))

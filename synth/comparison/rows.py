@@ -41,9 +41,13 @@ class Row:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The rows of each workload lie together, with the networks in the order given."""
+    """The rows of each workload lie together, with the networks in the order given.
+
+    `assumptions` tells what was assumed of the job.
+    """
 
     rows: Sequence[Row]
+    assumptions: Sequence[str] = ()
 
     def save_csv(self, path: FilePath) -> None:
         """Write the rows, in bytes and seconds."""

@@ -10,9 +10,8 @@ from typing import Any
 
 from solvers.budget import Budget
 from synth.baselines import baselines
-from synth.bounds import quick_bound
 from synth.limits import default_time_limit
-from synth.placement.jobs import Job
+from synth.placement import Job, place
 from synth.problem import Problem
 from synth.resilience import sweep_from
 from synth.result import Result
@@ -21,6 +20,7 @@ from topologies.network import Network
 
 _HEALTHY_SHARE = 0.5
 _LEAST_SECONDS = 0.01
+_JOB_FAILURE_SECONDS = 50.0
 
 
 @dataclass(frozen=True)
@@ -33,29 +33,23 @@ class Pricer:
     def collective(self, problem: Problem, budget: Budget) -> dict[str, Any]:
         usual = default_time_limit(problem)
         result = solve(problem, Budget(self._healthy_seconds(budget) or usual), seed=self.seed)
-        costs = result.baselines or {one.name: one.cost for one in baselines(problem, Budget(0))}
-        name = min(costs, key=lambda name: costs[name])
+        name, textbook = _textbook(result)
         return {
             **{"collective": str(problem.collective), "size": problem.size},
             **{key: getattr(result, key) for key in ("bound", "cost", "ratio", "method", "busbw")},
-            **{"textbook": costs[name], "textbook_method": name},
+            **{"textbook": textbook, "textbook_method": name},
             **(self._worst([(result, 1.0)], budget, usual) if self.failures else {}),
         }
 
     def job(self, network: Network, job: Job, budget: Budget, **constants: Any) -> dict[str, Any]:
-        from synth.placement import place
-
         seconds = self._healthy_seconds(budget)
         placed = place(network, job, baselines=False, time_limit=seconds, seed=self.seed, **constants)
-        phases = [
-            (Result(phase.schedule, phase.cost, "", quick_bound(phase.schedule.problem), {}), phase.count)
-            for phase in placed.phases
-        ]
-        textbook = sum(count * baselines(one.schedule.problem, Budget())[0].cost for one, count in phases)
+        phases = [(phase.result, phase.count) for phase in placed.phases]
+        textbook = sum(count * _textbook(result)[1] for result, count in phases)
         return {
             **{"job": job.describe(), "bound": placed.bound, "cost": placed.cost, "textbook": textbook},
             "ratio": placed.cost / placed.bound if placed.bound else 1.0,
-            **(self._worst(phases, budget, 50.0) if self.failures else {}),
+            **(self._worst(phases, budget, _JOB_FAILURE_SECONDS) if self.failures else {}),
         }
 
     def _healthy_seconds(self, budget: Budget) -> float | None:
@@ -79,3 +73,10 @@ class Pricer:
             "failed_link": worst,
             "disconnecting": len(totals) - len(connected),
         }
+
+
+def _textbook(result: Result) -> tuple[str, float]:
+    """The best textbook algorithm and its cost."""
+    problem = result.schedule.problem
+    costs = result.baselines or {one.name: one.cost for one in baselines(problem, Budget())}
+    return min(costs.items(), key=lambda entry: entry[1])
