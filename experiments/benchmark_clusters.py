@@ -8,12 +8,18 @@ import sys
 from experiments.measure import print_table, synth
 
 TARGETS = {"topology": "", "bound": "30 s", "schedule": "120 s"}
+SHOWN = {
+    "topology": ("ranks", "{} ranks"),
+    "bound": ("bound", "{:.3g} s"),
+    "schedule": ("ratio", "{:.2f} × the bound"),
+}
 
 
 def row(command: str, fabric: str, host: str) -> list[str]:
     collective = [] if command == "topology" else ["allreduce"]
     answer, seconds, megabytes = synth(command, fabric, *collective, "--host", host)
-    shown = ", ".join(f"{key} {answer[key]:.4g}" for key in ("ranks", "bound", "ratio") if key in answer)
+    key, form = SHOWN[command]
+    shown = form.format(answer[key])
     return [command, shown, f"{seconds:.1f} s", TARGETS[command], f"{megabytes:.0f} MB"]
 
 
