@@ -19,7 +19,7 @@ Oracle = Callable[[Floats], Floats]
 
 EXACT = 1e-10  # a gap that is only rounding
 
-_STEEPNESS, _GROWTH = 1.0, 1.1  # of the exponent, per load of the first lower bound
+_STEEPNESS, _GROWTH = 0.3, 1.25  # of the exponent, per load of the first lower bound
 _MEMORY = 0.1  # the part of each round's exponent that stays in later ones
 _FORGIVEN = 12.0  # the most that a resource's remembered exponent lies below the highest
 _AVERAGED = 4  # rounds between two trials of the mean prices

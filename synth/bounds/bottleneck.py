@@ -50,10 +50,14 @@ def _place(network: Network, links: Bools) -> str | None:
     if not sides:
         return None
     count, word, ranks = min(sides, key=lambda side: side[0])
-    sets = len(np.unique(parts[ranks]))
-    if sets == 1:
-        return f"{word} {'the ' + str(count) + ' ranks ' if count > _NAMED else ''}{_names(network, ranks)}"
-    return f"{word} {sets} sets of ranks, such as {_names(network, ranks[parts[ranks] == parts[ranks[0]]])}"
+    sets, sizes = np.unique(parts[ranks], return_counts=True)
+    smallest = ranks[parts[ranks] == sets[sizes.argmin()]]
+    named = (f"the {len(smallest)} ranks " if len(smallest) > _NAMED else "") + _names(network, smallest)
+    if len(sets) == 1:
+        return f"{word} {named}"
+    if len(sets) == 2 and count == len(network.ranks):
+        return f"into and out of {named}"
+    return f"{word} {len(sets)} sets of ranks, such as {named}"
 
 
 def _dearest(network: Network, prices: Floats) -> str:

@@ -137,13 +137,15 @@ def _demands(problem: Problem, parts: Ints) -> tuple[Floats, Floats]:
             leaving += np.bincount(labels, apart.sum(axis=1), count)
         return entering, leaving
     group, part, inside = _presence(problem, parts)
+    into: Ints
+    out_of: Ints
     if kind.pairwise:
         into = out_of = inside * (n - inside)
     elif kind is Collective.ALLREDUCE:
         into = out_of = n * (inside < n)
     elif kind.rooted:
-        into = parts[problem.groups[group, problem.root]] != part
-        out_of = ~into & (inside < n)
+        into = (parts[problem.groups[group, problem.root]] != part).astype(int)
+        out_of = (1 - into) * (inside < n)
     else:
         into, out_of = n - inside, inside * (inside < n)
     entering, leaving = (

@@ -21,7 +21,7 @@ _NEAR = 0.002  # the gap that is sought at first
 
 # Work is counted, not timed, so that results repeat. A unit is about a nanosecond.
 _MOST_WORK = 1.5e10
-_FEWEST_ROUNDS = 8  # with less work than for these, the LP is not begun
+_DEAREST_CALL = 4e9  # of the oracle: the time limit cannot interrupt one
 _USUAL_ROUNDS = 32
 
 _SMALL_NODES = 40  # up to here, the simplex method also confirms that no prices beat a cut
@@ -70,7 +70,7 @@ def best_bound(
         return start
     usage, allowed = Usage(problem), _MOST_WORK * effort
     met = not small and upper <= lower * (1 + _goal(usage.work * _USUAL_ROUNDS / allowed))
-    if met or usage.work * _FEWEST_ROUNDS > allowed:
+    if met or usage.work > max(_DEAREST_CALL, allowed / 8):
         return replace(start, tight=met)
     search = PriceSearch(usage.loads, usage.capacity, lower, upper)
     _approach(search, search.round_work(usage.work) / allowed, budget)
@@ -90,7 +90,8 @@ def _goal(spent: float) -> float:
 
 def _approach(search: PriceSearch, part: float, budget: Budget) -> None:
     """Run rounds that each take this part of the allowed work, until the gap is small enough."""
-    while search.gap > _goal(search.rounds * part) and search.rounds * part < 1 and not budget.expired:
+    rounds = 1 / part - 4  # rounding off takes the rest
+    while search.gap > _goal(search.rounds * part) and search.rounds < rounds and not budget.expired:
         search.reweigh()
         if search.rounds >= 16 and search.rounds.bit_count() == 1:
             search.round_off(budget)

@@ -21,7 +21,7 @@ def tree_uses(routes: Routes, prices: Floats, group: Ints) -> Floats:
     near, far = region[arcs.tail], region[arcs.head]
     bridges = np.flatnonzero((near >= 0) & (near < far))
     cost = distance[arcs.tail[bridges]] + weight[bridges] + distance[arcs.head[bridges]]
-    return _join(arcs.tail, arcs.head, via, order, region, bridges[np.argsort(cost, kind="stable")])
+    return _join(arcs.tail, arcs.head, via, order, region, bridges[np.argsort(cost)])
 
 
 @compiled

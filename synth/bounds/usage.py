@@ -29,7 +29,7 @@ class Usage:
         if reverse is not None:
             orbits = np.minimum(orbits, orbits[reverse])
         self.orbit = np.unique(orbits, return_inverse=True)[1]
-        self.capacity = np.bincount(self.orbit, problem.network.capacity)
+        self.capacity = np.bincount(self.orbit, problem.network.capacity).astype(float)
         # One source, or one group, stands for all that the symmetry maps it to.
         kinds = symmetry.node_orbits[problem.groups]
         kinds = kinds.ravel() if problem.collective.pairwise else kinds.min(axis=1)
@@ -40,7 +40,7 @@ class Usage:
         elif problem.collective is Collective.ALLREDUCE:
             self._add = self._add_allreduce
             if reverse is not None and not problem.network.multicast.any():
-                self._add, searches = self._add_undirected, 1
+                self._add, searches = self._add_undirected, 2
         self.commodities = min(len(self._chosen), max(1, _ENTRIES // len(self.capacity)))
         search_work = 8 * len(self.orbit) + 100 * len(problem.network.ids)
         batches = len(np.unique(self._chosen // problem.n if problem.collective.pairwise else self._chosen))
@@ -111,7 +111,9 @@ class Usage:
     ) -> None:
         arcs = routes.arcs
         graph = arcs.start, arcs.head, prices[arcs.link], routes.passable, routes.free
-        _carry(*graph, arcs.tail, self.orbit[arcs.link], sources, targets, amounts, rows, used)
+        _carry(
+            *graph, arcs.tail, self.orbit[arcs.link], sources.astype(np.int64), targets, amounts, rows, used
+        )
 
 
 def _reversal(problem: Problem) -> Ints | None:
@@ -168,7 +170,7 @@ def _carry(
         for j in range(len(targets)):
             beyond[targets[j]], wanted[targets[j]] = amounts[i, j], amounts[i, j] > 0
             count += amounts[i, j] > 0
-        _, via, order = search(start, head, weight, passable, free, np.int64(sources[i]), wanted, count)
+        _, via, order = search(start, head, weight, passable, free, sources[i], wanted, count)
         for node in order[::-1]:
             if via[node] >= 0:
                 used[rows[i], orbit[via[node]]] += beyond[node]

@@ -54,6 +54,7 @@ def test_bad_input_exits_2(arguments, named):
     [
         ("torus:4x4", "allreduce", "all 64 links"),
         ("mesh:4x4", "alltoall", "the 4 links into the 8 ranks"),
+        ("random:16", "alltoall", "the 8 links into and out of"),
         ("boxes:2x4", "allgather", "the 4 links"),
         ("switch:4", "reducescatter", "the link out of r0"),
     ],

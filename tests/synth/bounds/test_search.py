@@ -135,11 +135,17 @@ def test_a_dear_schedule_changes_nothing():
     )
 
 
-@pytest.mark.parametrize(("seconds", "effort"), [(0, 1), (np.inf, 1e-9)])
-def test_without_time_or_work_the_cut_is_returned(no_lp, seconds, effort):
+def test_without_time_the_cut_is_returned(no_lp):
     problem = grouped("torus:4x4", "allgather", 4)
-    found = best_bound(problem, Budget(seconds), effort=effort)
+    found = best_bound(problem, Budget(0))
     assert (found.value, found.tight) == (quick_bound(problem).value, False)
+
+
+def test_the_least_effort_still_tries_even_prices():
+    problem = grouped("torus:4x4x4", "allgather", 8)
+    found = best_bound(problem, Budget(), effort=1e-9)
+    assert not found.tight
+    assert found.prices == pytest.approx(1)
 
 
 def test_a_search_that_is_cut_short_returns_its_best_so_far():
