@@ -19,8 +19,8 @@ _MOST_PARTITIONS = 32
 _ROWS_AT_ONCE = 256
 
 
-def placement_bound(task: Task, partitions: Sequence[Partition], proved: Floats) -> float:
-    """Seconds an iteration. `proved` has the bound of each stage's problem under some one placement."""
+def placement_bound(task: Task, partitions: Sequence[Partition], proved: Floats, floor: float = 0.0) -> float:
+    """Seconds an iteration. `proved` has each stage's bound under some one placement; `floor` is known already."""
     stages = task.stages
     latency = np.array([_latency(task, stage) for stage in stages])
     others = latency + task.fixed
@@ -29,7 +29,7 @@ def placement_bound(task: Task, partitions: Sequence[Partition], proved: Floats)
         if stage.n == len(task.site) and not stage.traffic.ordered:  # every placement poses this same problem
             bandwidth[number] = max(bandwidth[number], proved[number] - others[number])
     crossing = max(_shared_out(task, partition, bandwidth) for partition in partitions[:_MOST_PARTITIONS])
-    return _ROUNDING * float(task.counts @ others + crossing)
+    return _ROUNDING * max(floor, float(task.counts @ others + crossing))
 
 
 def _partners(stage: Stage) -> tuple[int, int]:

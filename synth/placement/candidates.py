@@ -1,7 +1,6 @@
 """Placements that follow the network's structure, or all placements where they are few."""
 
 import math
-from collections.abc import Iterator
 from itertools import chain, islice, permutations
 
 import numpy as np
@@ -35,7 +34,7 @@ def structured(estimator: Estimator, effort: float = 1.0) -> Ints:
     task = estimator.task
     most = max(_LEAST_LAYOUTS, int(effort * min(_MOST_LAYOUTS, _WORK / estimator.work, 1e7 / task.job.ranks)))
     boxes = [*grid_boxes(task.site, task.job.ranks), *cluster_boxes(task.site, task.job.ranks)]
-    rows = list(_lines(task, grown=not boxes or len(task.site) < len(task.site.network.ranks)))
+    rows = _along_runs(task) if not boxes or len(task.site) < len(task.site.network.ranks) else []
     if boxes:
         first = [layout for box in boxes for layout in _layouts(task, box, 1 + most // (3 * len(boxes)))]
         ranked = _ranked(estimator, first)
@@ -47,16 +46,21 @@ def structured(estimator: Estimator, effort: float = 1.0) -> Ints:
     return task.site.allowed(np.array(rows))
 
 
-def _lines(task: Task, *, grown: bool) -> Iterator[Ints]:
-    """The dimensions in every order along the network's own list of ranks, and along compact runs."""
-    count, shape = task.job.ranks, task.job.shape
-    runs: dict[int, Ints] = {}
-    for order in islice(permutations(task.heaviest_first), _MOST_ORDERS):
-        yield in_order(task, np.arange(count), order)
-        if grown:
-            if (chunk := shape[order[0]]) not in runs:
-                runs[chunk] = grown_order(task.site, count, chunk)
-            yield in_order(task, runs[chunk], order)
+def along_the_list(task: Task) -> Ints:
+    """The dimensions in every order along the user's list of ranks, which may show more than the graph."""
+    first = task.site.listed[: task.job.ranks]
+    return task.site.allowed(np.array([in_order(task, first, order) for order in _orders(task)]))
+
+
+def _along_runs(task: Task) -> list[Ints]:
+    """The dimensions in every order, the first on compact runs of seats."""
+    shape, orders = task.job.shape, _orders(task)
+    runs = {size: grown_order(task.site, task.job.ranks, size) for size in {shape[one[0]] for one in orders}}
+    return [in_order(task, runs[shape[order[0]]], order) for order in orders]
+
+
+def _orders(task: Task) -> list[tuple[int, ...]]:
+    return list(islice(permutations(task.heaviest_first), _MOST_ORDERS))
 
 
 def _layouts(task: Task, box: Ints, most: int) -> list[Layout]:

@@ -56,6 +56,10 @@ class Estimator:
     def score(self, seats: Ints) -> Floats:
         return self(seats).smooth.sum(axis=1)
 
+    def best(self, seats: Ints, count: int) -> Ints:
+        """The rows with the least scores, one for each score."""
+        return seats[np.unique(self.score(seats).astype(np.float32), return_index=True)[1][:count]]
+
     @property
     def group_work(self) -> Floats:
         """For each stage, about the nanoseconds that one group's estimate takes."""

@@ -124,6 +124,6 @@ def assumptions(network: Network, ranks: Sequence[str], launchers: Collection[st
         counts = {len(list(run)) for _, run in groupby(hosts)}
         if len(counts) > 1:
             texts.append(
-                f"torchrun takes {min(counts)} to {max(counts)} processes a host: it promises equal numbers only"
+                f"torchrun takes {min(counts)} to {max(counts)} ranks a host: it promises equal numbers only"
             )
     return texts

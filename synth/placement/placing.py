@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,7 +14,7 @@ from synth.placement.partitions import partitions
 from synth.placement.posing import pose_budget, pose_seats, pose_site, pose_task
 from synth.placement.pricing import Pricer
 from synth.placement.result import Phase, Placement
-from synth.placement.search import search
+from synth.placement.search import Search
 from synth.placement.task import Task
 from synth.placement.usual import usual_placements
 from synth.problem import DEFAULT_GAMMA, require_connected
@@ -60,9 +61,12 @@ def place(
         return Placement(network, task.job, site.ids(seats), (), 0.0, dict.fromkeys(usual, 0.0), named)
     pricer, parts = Pricer(task), partitions(site)
     costs: dict[str, float | None] = {}
+    floor = 0.0
     if given is None:
-        best, costs = search(pricer, parts, usual, budget.share(0.95), baselines=baselines)
-        seats = seats if best is None else best
+        search = Search(pricer, parts, usual)
+        search.run(budget.share(0.95), baselines=baselines)
+        seats, floor = seats if search.best is None else search.best, search.floor
+        costs = {name: cost if math.isfinite(cost) else None for name, cost in search.usual_costs.items()}
         with located("no placement was found in which every group is connected; in row-major order"):
             _require_connected(task, seats)
     else:
@@ -72,7 +76,7 @@ def place(
         Phase(task.job.dimensions[dimension].name, traffic.collective, traffic.size, traffic.count, result)
         for (dimension, traffic, _, _), result in zip(task.stages, pricer.results(seats), strict=True)
     )
-    bound = placement_bound(task, parts, np.array([phase.bound for phase in phases]))
+    bound = placement_bound(task, parts, np.array([phase.bound for phase in phases]), floor)
     return Placement(network, task.job, site.ids(seats), phases, bound, costs, named)
 
 

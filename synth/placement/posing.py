@@ -22,8 +22,10 @@ from topologies.units import Quantity, parse_time
 def pose_site(network: Network, free: Sequence[str] | None, consecutive: bool) -> Site:
     if not isinstance(network, Network):
         raise InputError(f"network: {quoted(network)} is not a network; topologies.load makes one")
+    if not len(network.ranks):
+        raise InputError("the network has no ranks")
     with located("free"):
-        return Site(network, network.ranks if free is None else np.sort(_nodes(network, free)), consecutive)
+        return Site.of(network, network.ranks if free is None else _nodes(network, free), consecutive)
 
 
 def pose_budget(site: Site, time_limit: Quantity | None, progress: Progress | None) -> Budget:
@@ -66,9 +68,7 @@ def pose_seats(task: Task, ranks: Sequence[str]) -> Ints:
         seats = np.searchsorted(site.nodes, nodes)
         if len(moved := np.flatnonzero(site.allowed(seats[None])[0] != seats)):
             host = quoted(site.network.hosts[nodes[moved[0] - 1]])
-            raise InputError(
-                f"the job ranks on host {host} are not consecutive: they go on after {moved[0] - 1}"
-            )
+            raise InputError(f"the job ranks on host {host} are not consecutive: {moved[0]} lies elsewhere")
     return seats
 
 

@@ -24,21 +24,16 @@ _LEAST_BOUNDS = 24
 
 
 class Race:
-    """`handicap` multiplies a candidate's floor when choosing whom to look at, but never rules one out.
+    """A candidate is ruled out once it cannot gain the part `tolerance` of the best cost."""
 
-    A candidate that cannot gain the part `tolerance` of the best cost is ruled out.
-    """
-
-    def __init__(
-        self, pricer: Pricer, seats: Ints, estimates: Estimates, handicap: Floats, tolerance: float
-    ) -> None:
+    def __init__(self, pricer: Pricer, seats: Ints, estimates: Estimates, tolerance: float) -> None:
         self.pricer, self.tolerance = pricer, tolerance
         self.best: Ints | None = None
         self.cost = math.inf
         classes = _classes(estimates)
         kept = np.unique(classes, axis=0, return_index=True)[1]
         kept = kept[np.lexsort((kept, estimates.smooth[kept].sum(axis=1).astype(np.float32)))]
-        self.seats, self.handicap, self.classes = seats[kept], handicap[kept], classes[kept]
+        self.seats, self.classes = seats[kept], classes[kept]
         self.estimate = np.zeros(classes.max() + 1)
         self.estimate[classes] = estimates.lower
         self.floor, self.state = self.estimate.copy(), np.full(len(self.estimate), _ESTIMATED)
@@ -57,10 +52,6 @@ class Race:
         while idle < patience and (row := self._next(budget)) is not None and not budget.expired:
             idle = 0 if self._judge(row, budget, at_once=AT_ONCE) else idle + 1
 
-    def enter(self, seats: Ints, cost: float) -> None:
-        if cost < self.cost:
-            self.best, self.cost = seats, cost
-
     def _next(self, budget: Budget) -> int | None:
         """The most promising candidate, once its phases are bounded."""
         while True:
@@ -71,7 +62,7 @@ class Race:
             rough = self.state[self.classes] == _ESTIMATED
             if self.bounds_left <= 0 or budget.expired:
                 floors = np.where(rough, floors * self._looseness(), floors)
-            promise = np.where(hopeful, floors.sum(axis=1) * self.handicap, np.inf).astype(np.float32)
+            promise = np.where(hopeful, floors.sum(axis=1), np.inf).astype(np.float32)
             row = int(promise.argmin())
             if not rough[row].any() or budget.expired:
                 return row
@@ -104,10 +95,11 @@ class Race:
             stages = order[first : first + at_once]
             costs[stages] = self.pricer.costs([(int(stage), seats) for stage in stages], budget)
             self.floor[classes[stages]], self.state[classes[stages]] = costs[stages], _SOLVED
-        gains = costs.sum() < self.cost
-        self.enter(seats, float(costs.sum()))
+        if not costs.sum() < self.cost:
+            return False
+        self.best, self.cost = seats, float(costs.sum())
         budget.report(f"{format_time(self.cost)} an iteration")
-        return bool(gains)
+        return True
 
 
 def _classes(estimates: Estimates) -> Ints:

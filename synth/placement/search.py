@@ -3,79 +3,103 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from solvers.budget import Budget
-from synth.placement.candidates import every_placement, structured
+from synth.placement.candidates import along_the_list, every_placement, structured
 from synth.placement.estimate import Estimator, meters
 from synth.placement.local_search import improved
 from synth.placement.partitions import Partition
 from synth.placement.pricing import Pricer
 from synth.placement.race import Race
-from topologies.compiled import Floats, Ints
+from topologies.compiled import Ints
 
 _ANNEALING_PARTITIONS = 16
+_MOST_ANNEALED_GRID = 128  # ranks; on larger whole grids, schedules without symmetry lose more than they gain
 _STARTS = 4
+_BETTER = 0.8  # a start that depends on the user's order must be this much better than those that do not
+_TOLERANCE = 0.002
 _SMALL = 16  # ranks, up to which the usual placements get full effort
 _BASELINE_EFFORT = 0.1
-_IRREGULAR = 1.1  # without symmetry a schedule takes longer to find, and stays further from its bound
+_CLOSE = 1.03  # a usual placement this near the winner gets full effort too
 
 
-class Field(NamedTuple):
-    """The candidates of a race, and its rules."""
+class Search:
+    """`best` stays None if every placement that is tried cuts a group apart.
 
-    seats: Ints
-    handicap: Floats
-    tolerance: float
-    patience: int
+    `floor` is a bound on all placements where they could be listed, and otherwise 0.
+    """
 
+    def __init__(self, pricer: Pricer, partitions: list[Partition], usual: dict[str, Ints]) -> None:
+        self.pricer, self.task, self.partitions, self.usual = pricer, pricer.task, partitions, usual
+        self.estimator = Estimator(self.task, meters(self.task.site, partitions))
+        self.best: Ints | None = None
+        self.cost, self.floor = math.inf, 0.0
+        self.usual_costs: dict[str, float] = {}
 
-def search(
-    pricer: Pricer, partitions: list[Partition], usual: dict[str, Ints], budget: Budget, *, baselines: bool
-) -> tuple[Ints | None, dict[str, float | None]]:
-    """The best placement, or None if all that were tried cut a group apart, and the usual ones' costs."""
-    task = pricer.task
-    estimator = Estimator(task, meters(task.site, partitions))
-    field = _field(estimator, partitions, np.array(list(usual.values())), budget.share(0.25))
-    race = Race(pricer, field.seats, estimator(field.seats), field.handicap, field.tolerance)
-    race.first(budget.share(0.75 if baselines else 1))
-    race.improve(budget.share(0.4 if baselines else 1), field.patience)
-    if not baselines or race.best is None:
-        return race.best, {}
-    costs = _usual_costs(pricer, usual, budget.share(0.85))
-    for name, seats in usual.items():
-        if costs[name] < race.cost * 1.03 and not budget.expired:
-            costs[name] = sum(pricer.costs(pricer.requests(seats), budget.share(0.5)))
-        race.enter(seats, costs[name])
-    return race.best, {name: float(cost) if math.isfinite(cost) else None for name, cost in costs.items()}
+    def run(self, budget: Budget, *, baselines: bool) -> None:
+        site, usual = self.task.site, np.array(list(self.usual.values()))
+        patience = 8 if self.task.job.ranks <= 64 else 4
+        kept = 0.5 if baselines else 1.0
+        starts = usual[:0]
+        if (everything := every_placement(self.task)) is not None:
+            self.floor = (
+                0.0 if site.consecutive else float(self.estimator(everything).lower.sum(axis=1).min())
+            )
+            self._race(np.concatenate([usual, everything]), budget, 0.9, tolerance=1e-6, patience=200)
+        else:
+            seats, starts = self._candidates(usual)
+            budget.report(f"{len(seats)} placements follow the network's structure")
+            if not self._regular():
+                seats, starts = np.concatenate([seats, self._annealed(starts, budget.share(0.2))]), starts[:0]
+            self._race(seats, budget, kept, tolerance=_TOLERANCE, patience=patience)
+        if baselines and self.best is not None:
+            self._price_usual(budget.share(0.6 if len(starts) else 1))
+        if len(starts) and not (site.grid and len(site) > _MOST_ANNEALED_GRID):
+            annealed = self._annealed(starts, budget.share(0.3))
+            self._race(annealed, budget, 1.0, tolerance=_TOLERANCE, patience=patience // 2)
 
+    def _regular(self) -> bool:
+        """Whether the structured placements are so likely to win that they should be priced first."""
+        site = self.task.site
+        whole = len(site) == len(site.network.ranks) and not (site.grid and site.grid.at.min() < 0)
+        return whole and bool(site.grid or len(site.levels.clusters))
 
-def _field(estimator: Estimator, partitions: list[Partition], usual: Ints, budget: Budget) -> Field:
-    task, site = estimator.task, estimator.task.site
-    if (everything := every_placement(task)) is not None:
-        return Field(np.concatenate([usual, everything]), np.ones(len(usual) + len(everything)), 1e-6, 200)
-    seats = np.concatenate([usual, structured(estimator)])
-    budget.report(f"{len(seats)} placements follow the network's structure")
-    regular = len(site) == len(site.network.ranks) > 64 and bool(site.grid or len(site.levels.clusters))
-    coarse = Estimator(task, meters(site, partitions[:_ANNEALING_PARTITIONS]))
-    annealed = improved(coarse, best_distinct(estimator, seats, _STARTS), budget, 0.2 if regular else 1.0)
-    handicap = np.repeat([1.0, _IRREGULAR if regular else 1.0], [len(seats), len(annealed)])
-    return Field(np.concatenate([seats, annealed]), handicap, 0.002, 8 if task.job.ranks <= 64 else 4)
+    def _candidates(self, usual: Ints) -> tuple[Ints, Ints]:
+        """All of them, and those to anneal from."""
+        estimator = self.estimator
+        listed, found = np.concatenate([usual, along_the_list(self.task)]), structured(estimator)
+        helpful = estimator.score(listed) < _BETTER * estimator.score(found).min()
+        starts = estimator.best(np.concatenate([listed[helpful], found]), _STARTS)
+        return np.concatenate([listed, found]), starts
 
+    def _annealed(self, starts: Ints, budget: Budget) -> Ints:
+        coarse = Estimator(self.task, meters(self.task.site, self.partitions[:_ANNEALING_PARTITIONS]))
+        settled = self._regular() and not self.task.site.grid
+        return np.concatenate([starts, improved(coarse, starts, budget, 0.2 if settled else 1.0)])
 
-def best_distinct(estimator: Estimator, seats: Ints, count: int) -> Ints:
-    """The rows with the least smooth estimates, one of each."""
-    return seats[np.unique(estimator.score(seats).astype(np.float32), return_index=True)[1][:count]]
+    def _race(self, seats: Ints, budget: Budget, share: float, *, tolerance: float, patience: int) -> None:
+        """`share` of the time may go to the finalists after the first."""
+        race = Race(self.pricer, seats, self.estimator(seats), tolerance)
+        race.best, race.cost = self.best, self.cost
+        race.first(budget.share(max(share, 0.8)))
+        race.improve(budget.share(share), patience)
+        self.best, self.cost = race.best, race.cost
 
-
-def _usual_costs(pricer: Pricer, usual: dict[str, Ints], budget: Budget) -> dict[str, float]:
-    """Infinite where groups are cut apart, or no time is left."""
-    if budget.expired:
-        return dict.fromkeys(usual, math.inf)
-    budget.report("pricing the usual placements")
-    effort = 1.0 if pricer.task.job.ranks <= _SMALL else _BASELINE_EFFORT
-    requests = [request for seats in usual.values() for request in pricer.requests(seats)]
-    costs = np.reshape(pricer.costs(requests, budget, effort), (len(usual), -1)).sum(axis=1)
-    return dict(zip(usual, costs.tolist(), strict=True))
+    def _price_usual(self, budget: Budget) -> None:
+        """A cost is infinite where groups are cut apart, or no time is left."""
+        pricer = self.pricer
+        self.usual_costs = dict.fromkeys(self.usual, math.inf)
+        if budget.expired:
+            return
+        budget.report("pricing the usual placements")
+        effort = 1.0 if self.task.job.ranks <= _SMALL else _BASELINE_EFFORT
+        requests = [request for seats in self.usual.values() for request in pricer.requests(seats)]
+        costs = np.reshape(pricer.costs(requests, budget.share(0.8), effort), (len(self.usual), -1))
+        for (name, seats), cost in zip(self.usual.items(), costs.sum(axis=1).tolist(), strict=True):
+            if cost < _CLOSE * self.cost and not budget.expired:
+                cost = sum(pricer.costs(pricer.requests(seats), budget.share(0.7)))
+            self.usual_costs[name] = float(cost)
+            if cost < self.cost:
+                self.best, self.cost = seats, cost

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from solvers.budget import Progress
 from solvers.seating import Meters
 from synth.placement.candidates import every_placement, structured
@@ -20,7 +18,6 @@ from synth.placement.partitions import partitions
 from synth.placement.posing import pose_budget, pose_site, pose_task
 from synth.placement.pricing import Pricer
 from synth.placement.race import Race
-from synth.placement.search import best_distinct
 from synth.placement.task import Task
 from synth.problem import DEFAULT_GAMMA
 from topologies.errors import InputError
@@ -100,15 +97,13 @@ def rank_shapes(
 def _sketch(task: Task, measured: Meters, effort: float) -> tuple[Shape, Race | None]:
     """A shape by its estimate, and the race that would give its cost."""
     if not task.stages:
-        return Shape(task.job, task.site.ids(np.arange(task.job.ranks)), 0.0, 0.0), None
+        return Shape(task.job, task.site.ids(task.site.listed[: task.job.ranks]), 0.0, 0.0), None
     estimator = Estimator(task, measured)
     everything = every_placement(task)
-    seats = best_distinct(
-        estimator, structured(estimator, effort) if everything is None else everything, _CANDIDATES
-    )
+    seats = estimator.best(structured(estimator, effort) if everything is None else everything, _CANDIDATES)
     estimates = estimator(seats)
     shape = Shape(task.job, task.site.ids(seats[0]), None, float(estimates.lower.sum(axis=1).min()))
-    return shape, Race(Pricer(task), seats, estimates, np.ones(len(seats)), 0.0)
+    return shape, Race(Pricer(task), seats, estimates, 0.0)
 
 
 def _reshaped(job: Job) -> Iterator[Job]:

@@ -12,6 +12,7 @@ from synth.certificate.routes import Arcs, Routes
 from topologies.compiled import Bools, Floats, Ints
 from topologies.network import Network
 from topologies.structure import Grid, Levels, grid, levels
+from topologies.structure.canonical import canonical_order, reordered
 
 Matrix = NDArray[np.float32]
 
@@ -20,18 +21,35 @@ _ROWS_AT_ONCE = 256
 
 @dataclass(frozen=True, eq=False)
 class Site:
-    """`nodes` are the node numbers of the free ranks, rising. With `consecutive`, the job ranks on each host
-    must follow one another."""
+    """`network` is the user's `original` with its nodes in canonical order, so that names do not steer the
+    search. Seat s is node `nodes[s]` of the one, and `origin[s]` of the other.
 
+    With `consecutive`, the job ranks on each host must follow one another.
+    """
+
+    original: Network
+    origin: Ints
     network: Network
     nodes: Ints
-    consecutive: bool = False
+    consecutive: bool
+
+    @classmethod
+    def of(cls, original: Network, free: Ints, consecutive: bool = False) -> Site:
+        is_free = np.isin(np.arange(len(original.ids)), free)
+        order = canonical_order(original, is_free.astype(np.int64))
+        nodes = np.flatnonzero(is_free[order])
+        return cls(original, order[nodes], reordered(original, order), nodes, consecutive)
 
     def __len__(self) -> int:
         return len(self.nodes)
 
     def ids(self, seats: Ints) -> tuple[str, ...]:
         return tuple(self.network.ids[node] for node in self.nodes[seats])
+
+    @cached_property
+    def listed(self) -> Ints:
+        """The seats in the user's order."""
+        return np.argsort(self.origin)
 
     @cached_property
     def index(self) -> Ints:

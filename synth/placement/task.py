@@ -63,9 +63,9 @@ class Task:
     def problem(self, stage: Stage, seats: Ints) -> Problem:
         traffic, sizes = stage.traffic, stage.sizes
         return Problem(
-            self.site.network,
+            self.site.original,
             Collective.ALLTOALLV if traffic.collective == SENDRECV else Collective(traffic.collective),
-            self.site.nodes[seats[stage.groups]].astype(np.int32),
+            self.site.origin[seats[stage.groups]].astype(np.int32),
             traffic.size if sizes is None else float(sizes.sum(axis=1).max()),
             sizes,
             traffic.root,

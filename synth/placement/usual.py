@@ -24,7 +24,7 @@ _MEGATRON = (
 
 def usual_placements(task: Task) -> dict[str, Ints]:
     """Row-major and Megatron order take the first free ranks as the network lists them."""
-    dimensions, first = task.job.dimensions, np.arange(task.job.ranks)
+    dimensions, first = task.job.dimensions, task.site.listed[: task.job.ranks]
     megatron = sorted(range(len(dimensions)), key=lambda d: _megatron_place(dimensions[d]))
     placements = {
         "row-major": first,
