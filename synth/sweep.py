@@ -19,7 +19,7 @@ from synth.limits import default_time_limit, require_whole
 from synth.problem import DEFAULT_GAMMA, Collective, Groups, Problem, pose, require_connected
 from synth.result import Result
 from synth.schedule import Schedule
-from synth.synthesis import _known_method as known_method
+from synth.synthesis import known_method
 from synth.synthesis import solve
 from synth.verifier import check, step_costs
 from topologies.errors import InputError, quoted
@@ -121,11 +121,15 @@ def size_ranges(
     for done, one in enumerate(sizes):
         if done and budget.expired:
             break
-        budget.report(f"size {done + 1} of {len(sizes)}: {format_size(one)}")
-        search.solve_at(
-            one, budget.share(min(1.0, 2 / (len(sizes) - done + 1))), seed, _EFFORT * seconds / usual
-        )
+        say = partial(_say, budget, f"size {done + 1} of {len(sizes)}, {format_size(one)}")
+        say("starting")
+        share = budget.remaining * 2 / (len(sizes) - done + 1)
+        search.solve_at(one, Budget(share, say), seed, _EFFORT * float(np.clip(seconds / usual, 1, 8)))
     return search.ranges()
+
+
+def _say(budget: Budget, where: str, text: str) -> None:
+    budget.report(f"{where}: {text}")
 
 
 def parse_range(size: str | tuple[Quantity, Quantity]) -> tuple[float, float]:

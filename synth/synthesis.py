@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from solvers.budget import Budget, Progress
 from synth import engine
 from synth.baselines import NAMES, Baseline, baselines
-from synth.bounds import Bound, best_bound, quick_bound
+from synth.bounds import Bound, quick_bound
 from synth.errors import OutOfTime
 from synth.limits import Limits, default_time_limit, require_schedulable, require_whole
-from synth.pipeline import pipelined_baselines
 from synth.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Groups, Problem, Sizes, pose, require_connected
+from synth.race import Entry, Race
 from synth.result import Result
 from synth.schedule import Schedule
-from synth.verifier import check, cost
+from synth.verifier import check
 from topologies.errors import InputError, quoted, suggestion
 from topologies.network import Network
 from topologies.units import Quantity, parse_time
 
-METHODS = ("engine", *NAMES)
+_PIPELINED = "pipelined-"
+METHODS = ("engine", *NAMES, *(_PIPELINED + name for name in NAMES))
+_PROMISING = 1.4  # times the bound: a pipeline that is dearer is built only if the engine does no better
 _MOST_EFFORT = 8.0  # a longer time limit lets the search plan more work, up to this factor
 
 
@@ -91,74 +91,62 @@ def solve(
     `effort` scales the work that the engine plans. It begins from `start`, a schedule of the same collective
     from before a failure, if there is one.
     """
-    method, limits = _known_method(method), Limits(max_steps, max_slices)
+    method, limits = known_method(method), Limits(max_steps, max_slices)
     require_schedulable(problem)
-    proof = quick_bound(problem)
+    race = Race(quick_bound(problem), limits, effort)
     textbook = baselines(problem, budget.share(0.4), max_steps=max_steps)
-    race = _Race(limits)
-    for one in textbook:
-        if method in (None, one.name) or not one.cost:
-            race.enter_baseline(one)
-
-    def unsettled() -> bool:
-        return race.cost > proof.value * (1 + engine.tolerance(problem))
-
-    if unsettled():  # the engine steers by the bound's prices
-        proof = best_bound(problem, budget.share(0.2), proof, race.cost, effort=0.1 * effort)
-    if method is None and unsettled():
-        piped = pipelined_baselines(textbook, budget.share(0.3), race.bar, max_steps, max_slices)
-        if piped is not None:
-            race.enter(*piped)
-    if method in (None, "engine") and unsettled():
-        share = budget.share(0.8)
-        race.enter(
-            "engine",
-            engine.search(proof, limits, share, below=race.bar, effort=effort, seed=seed, start=start),
-        )
-    proof = best_bound(problem, budget.share(0.5), proof, race.cost, effort=0.5 * effort)
-    if race.best is None and method in NAMES:
+    allowed = [one for one in textbook if method in (None, one.name, _PIPELINED + one.name) or not one.cost]
+    for one in allowed:
+        race.enter_baseline(one)
+    if method in (None, "engine"):
+        _search(race, allowed, budget, seed, start, exact=method is None and limits != Limits())
+    elif race.best is None:
         raise InputError(f"method: {method} cannot do this {problem.collective}{limits}")
+    elif method.startswith(_PIPELINED):
+        race.enter_pipelined(allowed, budget.share(0.7))
     if race.best is None:
         raise OutOfTime(f"no schedule was found{limits}, and none was proved impossible")
-    return _verified(race.best, proof, textbook)
+    race.tighten(budget.share(0.5), 0.5)
+    return _verified(race.best, race.proof, textbook)
 
 
-@dataclass(frozen=True)
-class _Entry:
-    method: str
-    cost: float
-    build: Callable[[], Schedule]
+def _search(
+    race: Race, textbook: list[Baseline], budget: Budget, seed: int, start: Schedule | None, exact: bool
+) -> None:
+    """Better the textbook algorithms: by pipelining, by the engine, and under limits by the exact solver."""
+    problem, limits = race.proof.problem, race.limits
+    if race.best is None and limits.steps is not None and exact:
+        from synth.exact.limited import require_steps
+
+        require_steps(problem, limits.steps, budget.share(0.3))
+    if not race.settled:
+        race.tighten(budget.share(0.2), 0.1)  # the engine steers by the bound's prices
+        race.enter_pipelined(textbook, budget.share(0.3), _PROMISING * race.proof.value)
+    if not race.settled:
+        share, effort = (0.45, race.effort / 2) if exact else (0.8, race.effort)
+        found = engine.search(
+            race.proof, limits, budget.share(share), below=race.bar, effort=effort, seed=seed, start=start
+        )
+        race.enter("engine", found)
+    if race.cost > _PROMISING * race.proof.value:
+        race.enter_pipelined(textbook, budget.share(0.5))
+    if exact:
+        from synth.exact import improve
+
+        race.tighten(budget.share(0.2), 0.5)
+        found = improve(
+            problem,
+            budget.share(0.85),
+            max_steps=limits.steps,
+            max_slices=limits.slices,
+            start=race.best.build() if race.best else None,
+            seed=seed,
+            proof=race.proof,
+        )
+        race.enter("exact", found)
 
 
-@dataclass
-class _Race:
-    """The cheapest entry so far that keeps the limits. Of equal ones the first stays: it is the simplest."""
-
-    limits: Limits
-    best: _Entry | None = None
-
-    @property
-    def cost(self) -> float:
-        return self.best.cost if self.best else math.inf
-
-    @property
-    def bar(self) -> float:
-        """What a more intricate schedule has to beat."""
-        return self.cost * (1 - engine.GAIN)
-
-    def enter_baseline(self, one: Baseline) -> None:
-        self._consider(_Entry(one.name, one.cost, one.build), one.steps, one.slices)
-
-    def enter(self, method: str, schedule: Schedule | None) -> None:
-        if schedule is not None:
-            self._consider(_Entry(method, cost(schedule), lambda: schedule), len(schedule), schedule.slices)
-
-    def _consider(self, entry: _Entry, steps: int, slices: int) -> None:
-        if self.limits.allow(steps, slices) and entry.cost < self.cost * (1 - 1e-12):
-            self.best = entry
-
-
-def _verified(entry: _Entry, proof: Bound, textbook: list[Baseline]) -> Result:
+def _verified(entry: Entry, proof: Bound, textbook: list[Baseline]) -> Result:
     schedule = replace(entry.build(), prices=proof.prices)
     verdict = check(schedule)
     if verdict.cost is None:
@@ -167,9 +155,10 @@ def _verified(entry: _Entry, proof: Bound, textbook: list[Baseline]) -> Result:
     return Result(schedule, verdict.cost, entry.method, proof, costs)
 
 
-def _known_method(method: str | None) -> str | None:
+def known_method(method: str | None) -> str | None:
+    """The method's name as `METHODS` spells it."""
     name = None if method is None else str(method).strip().lower().replace("_", "-")
     if name is not None and name not in METHODS:
-        hint = suggestion(name, METHODS) or f"; choose from {', '.join(METHODS)}"
+        hint = suggestion(name, METHODS) or f"; choose from engine, {', '.join(NAMES)}"
         raise InputError(f"unknown method {quoted(method)}{hint}")
     return name

@@ -28,7 +28,7 @@ def grafted(like: Trees, steps: int, parent: Ints, step: Ints) -> Trees:
 
 @compiled
 def _graft(hops: Hops, roots: Ints, parent: Ints, hop: Ints, step: Ints) -> None:
-    """In order of their wishes, hang each rank on a rank that is placed: the one wished for, or the earliest."""
+    """In order of their wishes, hang each rank on one that is placed, the wished one if possible."""
     first, source = hops.first, hops.source
     blocks, slices, sides, n = hop.shape
     ready, state = np.empty(n, np.int64), 1
@@ -50,7 +50,8 @@ def _graft(hops: Hops, roots: Ints, parent: Ints, hop: Ints, step: Ints) -> None
                     if ready[source[h]] >= 0:
                         state, chance = roll(state)
                         late = max(ready[source[h]] - when[v], 0)
-                        if (cost := 4 * late + 2 * (source[h] != wished[v]) + chance) < best:
+                        cost = 4 * late + 2 * (source[h] != wished[v]) + chance
+                        if cost < best:
                             best, hop[block, piece, side, v] = cost, h
                 if best < np.inf:
                     when[v] = max(when[v] if wished[v] >= 0 else 0, ready[source[hop[block, piece, side, v]]])

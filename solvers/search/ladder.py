@@ -17,6 +17,7 @@ import numpy as np
 from solvers.budget import Budget
 from solvers.search.ledger import Resources
 from solvers.search.negotiate import Found, Plan, negotiate
+from topologies.compiled import Floats
 
 _SKETCH, _FINISH = 30, 70  # sweeps for a rung on the way, and the fewest for the last
 _FEWEST, _MOST = 10, 200
@@ -60,7 +61,7 @@ class Ladder(Generic[Plan]):
     def climb(self, plan: Plan) -> Iterator[Found[Plan]]:
         """The best plan of each rung, for as long as there is work left and something to gain."""
         aim, left, growth = self.aim, self.aim.work, 1.0
-        found = self._rung([plan], int(np.clip(left / plan.work / 4, 1.6 * _FEWEST, _SKETCH)))
+        found = self._rung([plan], int(np.clip(left / plan.work / 4, 1.6 * _FEWEST, _SKETCH)), None)
         while True:
             yield found
             left -= found.work
@@ -77,19 +78,19 @@ class Ladder(Generic[Plan]):
             if sweeps > _SKETCH + 2 * _FINISH:  # there is work for a further rung
                 sweeps = np.clip(sweeps / 12, _SKETCH, _FINISH)
             rivals = [plan.resized(steps, slices) for steps in choices]
-            found = self._rung(rivals, int(min(sweeps, _MOST)))
+            found = self._rung(rivals, int(min(sweeps, _MOST)), found.multipliers)
             growth = 1.25 if found.plan.steps > choices[0] else 1.0
 
-    def _rung(self, rivals: list[Plan], sweeps: int) -> Found[Plan]:
+    def _rung(self, rivals: list[Plan], sweeps: int, multipliers: Floats | None) -> Found[Plan]:
         def attempt(plan: Plan, seed: int) -> Found[Plan]:
-            found = negotiate(plan, self.resources, sweeps, self.aim.goal, seed, self.budget)
+            found = negotiate(plan, self.resources, sweeps, self.aim.goal, seed, self.budget, multipliers)
             extra = self.surcharge(found.plan)
-            return Found(found.plan, found.cost + extra, found.delay + extra, found.work)
+            return replace(found, cost=found.cost + extra, delay=found.delay + extra)
 
         with ThreadPoolExecutor(2) as pool:
             results = list(pool.map(attempt, rivals, self.seeds.integers(2**62, size=len(rivals)).tolist()))
         best = min(results, key=lambda found: max(found.cost, self.aim.goal))
-        return Found(best.plan, best.cost, best.delay, max(found.work for found in results))
+        return replace(best, work=max(found.work for found in results))
 
     def _more_steps(self, found: Found[Plan], growth: float) -> list[int]:
         """A pipeline's loss falls about as 1 / steps: more steps pay while it exceeds their delay."""

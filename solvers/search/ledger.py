@@ -11,6 +11,7 @@ While levels are *free*, each is set so that the prices of its step add up to on
 *fixed*, the links' levels are whole numbers of chunks, and the multipliers push out the last overloads.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -18,12 +19,6 @@ import numpy as np
 from topologies.compiled import Floats, compiled
 
 _TOLL = 0.01  # of the typical price: what an idle link costs, so that detours and slow links are spared
-
-
-def T(name, default):
-    import os
-
-    return float(os.environ.get(name, default))
 
 
 class Resources(NamedTuple):
@@ -70,8 +65,11 @@ class Ledger:
         self._typical = np.zeros(len(seconds))
         self._relative = self.weight.copy()
 
-    def open(self) -> None:
-        """Set the first multipliers, from the lower bound's proof and from how busy each resource is."""
+    def open(self, earlier: Floats | None) -> None:
+        """Set the first multipliers, from the lower bound's proof and from how busy each resource is.
+
+        Those of an `earlier` ledger, stretched over these steps, know better.
+        """
         for family in self.families:
             weight, adders = self.weight[family], family.start > 0
             busy = self.book.load[family].sum(axis=1) * weight
@@ -84,6 +82,10 @@ class Ledger:
             ]
             if adders:
                 self._relative[family] /= weight.mean()
+        if earlier is not None:
+            steps = self.levels.shape[1]
+            stretched = earlier[:, ((np.arange(steps) + 0.5) * earlier.shape[1] / steps).astype(int)]
+            self.multiplier += 0.8 * (stretched - self.multiplier)
         self.typical_price = float(self._typical[0])
         self.book.toll[: self.links] = _TOLL * self.typical_price * self.weight[: self.links]
 
@@ -98,9 +100,7 @@ class Ledger:
         slope = stiffness * self._relative * (0.3 * self._typical + 0.7 * mean)
         if self.fixed:
             weight = self.weight[links]
-            slope[links] = np.maximum(
-                slope[links], T("W0", 1) * self.share @ (slope[links] / weight**2) * weight**1.25
-            )
+            slope[links] = np.maximum(slope[links], self.share @ (slope[links] / weight**2) * weight**1.25)
         book.slope[:] = slope
         for part, levels in zip(self.families, self.levels, strict=True):
             some = Book(*(column[part] for column in book))
@@ -139,18 +139,21 @@ class Ledger:
             owed -= useful[best]
         self.fixed = True
         if owed > 0.05:
-            self.widen(int(np.argmax(wanted - self.levels[0])))
+            self._widen(int(np.argmax(wanted - self.levels[0])))
 
-    def widen(self, step: int) -> None:
+    def relieve(self, part: float) -> None:
+        """Widen this part of the overloaded steps: those in which a second more would be worth the most."""
+        crowded = np.flatnonzero(self.overload() > 1e-3)
+        worth = np.einsum("r,rt->t", 1 / self.weight[: self.links], self.multiplier[: self.links, crowded])
+        for step in crowded[np.argsort(-worth, kind="stable")][: math.ceil(part * len(crowded))]:
+            self._widen(step)
+
+    def _widen(self, step: int) -> None:
         """Raise a fixed level to the next at which the links hold more, with little of it wasted."""
         level = self.levels[0, step]
         options = (np.floor(level / self._kinds + 1e-6) + 1) * self._kinds
         gain = self._useful(options) - self._useful(np.array([level]))
         self.levels[0, step] = options[np.argmax(gain / (options - level) ** 1.1)]
-
-    def pressure(self) -> Floats:
-        """By step, what a second more would be worth at the present multipliers."""
-        return np.einsum("r,rt->t", 1 / self.weight[: self.links], self.multiplier[: self.links])
 
     def _useful(self, levels: Floats) -> Floats:
         """The part of each level that whole chunks can fill, on the links that matter."""

@@ -38,7 +38,7 @@ class Paths:
 
     @classmethod
     def unrouted(cls, demands: Demands) -> Paths:
-        """One slice, and the fewest steps that the ranks' relaying allows. The first sweep finds the paths."""
+        """One slice, and the fewest steps that the ranks' relaying allows. `enter` finds the paths."""
         steps, length = _extent(demands)
         return cls(demands, steps, np.full((len(demands.receiver), 1, length + _DETOUR), -1, np.int32))
 
@@ -82,7 +82,7 @@ class Paths:
             _sweep(self.demands, self.slots, book, book.toll.min() / np.float32(64), -1.0, self._batch, 1)
 
     def sweep(self, book: Book, noise: float, calm: float, seed: int) -> float:
-        """Improve each path that is in an overload, and the others with probability `calm`. Returns the work."""
+        """Improve the paths in an overload, and others with probability `calm`. Returns the work."""
         searches = _sweep(self.demands, self.slots, book, np.float32(noise), calm, self._batch, seed)
         return searches * self._search_work + len(self.slots) * self.slices * (60 + 240 * calm)
 
@@ -189,7 +189,7 @@ def _search(
     scratch: _Scratch,
     state: int,
 ) -> int:
-    """Dijkstra's algorithm, one step after the other. Between steps only the sender's group holds the chunk."""
+    """Dijkstra's algorithm, step by step. Between steps only the sender's group holds the chunk."""
     out_start, _, dst, _, forwards, group = demands.graph
     resource = demands.resource
     cost, via, heap_cost, heap_node = scratch

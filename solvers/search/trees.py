@@ -94,7 +94,7 @@ class Trees:
         _enter(self.hops, self.hop, self.step, book)
 
     def sweep(self, book: Book, noise: float, calm: float, seed: int) -> float:
-        """Improve each tree that is in an overload, and the others with probability `calm`. Returns the work."""
+        """Improve the trees in an overload, and others with probability `calm`. Returns the work."""
         done = _sweep(self.hops, self.roots, self.hop, self.step, book, np.float32(noise), calm, seed)
         return self.work * (done / (len(self.roots) * self.slices) + 0.04)
 

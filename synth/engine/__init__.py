@@ -37,7 +37,7 @@ _HEAT = 3  # the rungs on which models are compared
 
 
 def tolerance(problem: Problem) -> float:
-    """How far above the bound a search is content to stop. The last 1% of a large one is not worth its time."""
+    """How far above the bound a search may stop. The last 1% of a large one is not worth its time."""
     return 0.002 if problem.deliveries < 60_000 else 0.008
 
 
@@ -56,7 +56,8 @@ def search(
     if start is not None:
         aim = replace(aim, tolerance=0.012)
     folding = Folding(problem, problem_free_group(problem))
-    models = [PathModel(folding)] if problem.collective.pairwise else tree_models(folding, proof.prices, seed)
+    trees = tree_models(folding, proof.prices, aim.most_steps, seed)
+    models = [PathModel(folding)] if problem.collective.pairwise else trees
     leader: _Climb | None = None
     for model in models:
         plan = model.first_plan
@@ -64,7 +65,9 @@ def search(
             continue
         if start is not None:
             plan = _resumed(model, plan, start, aim)
-        climb = _Climb(model, _ladder(model, proof, aim, seed, budget).climb(plan), aim, effort, budget)
+        climb = _Climb(
+            model, _ladder(model, proof, aim, seed, budget).climb(plan), aim, below, effort, budget
+        )
         climb.advance(_HEAT)
         if leader is None or climb.best.cost < leader.best.cost * (1 - GAIN):
             leader = climb
@@ -78,11 +81,15 @@ def search(
 
 @dataclass
 class _Climb:
-    """One model's way up the ladder. It ends once its gains stop paying for their work."""
+    """One model's way up the ladder.
+
+    It ends once its gains stop paying for their work, or are too small to get it `below` a rival's cost.
+    """
 
     model: Model
     rungs: Iterator[Found[Any]]
     aim: Aim
+    below: float
     effort: float
     budget: Budget
 
@@ -99,7 +106,8 @@ class _Climb:
             if gain > GAIN or found.cost <= self.aim.goal:
                 self.best = found
             self.budget.report(f"the best so far costs {self.best.cost / self.aim.bound:.3f} times the bound")
-            self._patience = 3 if gain > GAIN * (1 + 2 * seconds) else self._patience - 1 - 2 * seconds
+            wanted = max(GAIN * (1 + 2 * seconds), (1 - self.below / found.cost) / 4)
+            self._patience = 3 if gain > wanted else self._patience - 1 - 2 * seconds
             if self._patience <= 0:
                 return
 

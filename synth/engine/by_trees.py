@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,10 +16,13 @@ from synth.engine.folding import Folding
 from synth.schedule import Schedule, Ways
 from topologies.compiled import Bools, Floats, Ints, compiled, offsets, spans
 
+_QUOTA = 128  # candidate routes into each rank
+_MOST_ROUTES = 2_000_000
+
 
 @dataclass(frozen=True)
 class Routes:
-    """Candidate hops in the order of `Hops`. Those of a side that adds run backwards, from receiver to sender."""
+    """Candidate hops in the order of `Hops`. On a side that adds they run from receiver to sender."""
 
     owner: Ints  # the number that `Hops` gives the hop's end
     start: Ints
@@ -148,30 +152,34 @@ class TreeModel:
         return assemble(problem, trees.slices, ways, step, hop, adds, chunk, chunk + 1)
 
 
-def tree_models(folding: Folding, prices: Floats, seed: int) -> Iterator[TreeModel]:
+def tree_models(folding: Folding, prices: Floats, most_steps: int, seed: int) -> Iterator[TreeModel]:
     """A model of the quickest routes that can do the job, then one of all routes if there are slower ones.
 
     A step's latency is that of its slowest route, which the search does not price: so it is left to a race.
+    The quick routes of a lone group pass through none of its ranks, which all need every chunk anyway.
     """
     problem = folding.problem
     forwards = problem.network.forwards
-    stopping = forwards & (
-        (problem.group_of < 0) | (len(problem.groups) > 1)
-    )  # a chunk stops where it is needed
-    model = _connected(folding, stopping, seed)
+    stopping = forwards & ((problem.group_of < 0) | (len(problem.groups) > 1))
+    relaxed = bool((stopping != forwards).any())
+    model = _sampled(folding, stopping, math.inf if relaxed else most_steps, seed)
     quick = _quickest(model, prices)
     yield quick
-    if (stopping != forwards).any():
-        yield _connected(folding, forwards, seed)
+    if relaxed:
+        yield _sampled(folding, forwards, most_steps, seed)
     elif quick is not model:
         yield model
 
 
-def _connected(folding: Folding, forwards: Bools, seed: int) -> TreeModel:
-    quota = 128
-    while not (model := TreeModel(folding, Routes.sample(folding, forwards, quota, seed))).first_plan:
+def _sampled(folding: Folding, forwards: Bools, most_steps: float, seed: int) -> TreeModel:
+    """Enough routes to connect the ranks and, if not too many are needed, to do so in `most_steps`."""
+    quota, problem = _QUOTA, folding.problem
+    while True:
+        model = TreeModel(folding, Routes.sample(folding, forwards, quota, seed))
         quota *= 4
-    return model
+        plenty = quota > 64 * problem.n or quota * problem.groups.size > _MOST_ROUTES
+        if model.first_plan and (model.first_plan.steps <= most_steps or plenty):
+            return model
 
 
 def _quickest(model: TreeModel, prices: Floats) -> TreeModel:
@@ -230,7 +238,7 @@ def _unfold(
     model: Ints,
     block: Ints,
 ) -> tuple[Ints, Ints, Ints]:
-    """The step, hop and chunk of every move: `block[i]` follows the trees of `model[i]` under `element[i]`."""
+    """Every move's step, hop and chunk: `block[i]` follows the trees of `model[i]` under `element[i]`."""
     slices, sides, n = hop.shape[1], hop.shape[2], hop.shape[3]
     count = len(block) * slices * sides * (n - 1)
     steps, hops, chunks = np.empty(count, np.int16), np.empty(count, np.int32), np.empty(count, np.int64)
