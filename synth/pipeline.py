@@ -36,16 +36,15 @@ def pipelined(schedule: Schedule, sizes: Sequence[int]) -> Schedule:
 
     Segments share no chunk, so the result is valid if the schedule is.
     """
-    problem, parts, before = schedule.problem, sum(sizes), offsets(np.array(sizes))[:-1, None]
-    size = np.array(sizes)[:, None]
-    if _has_owners(problem):  # a segment is a part of every chunk
-        transfer, chunk = _single_chunks(schedule)
-        start = chunk * parts + before
-        stop = start + size
-    else:  # a segment is one run of the buffer
-        schedule = _in_runs(schedule)
-        transfer = np.repeat(np.arange(len(schedule.way)), np.diff(schedule.range_start))
-        start, stop = before * problem.blocks * schedule.slices + schedule.ranges.T[:, None] * size
+    problem, parts, size = schedule.problem, sum(sizes), np.array(sizes)[:, None]
+    # A segment is one run of each block or, where blocks are all alike, of the whole buffer.
+    whole = schedule.slices
+    if not _has_owners(problem):
+        schedule, whole = _in_runs(schedule), whole * problem.blocks
+    transfer, start, stop = _cut_ranges(schedule, whole)
+    first = start - start % whole
+    origin = first * parts + whole * offsets(size[:, 0])[:-1, None]
+    start, stop = origin + (start - first) * size, origin + (stop - first) * size
     step = _step_of(schedule)[transfer] + np.arange(len(sizes), dtype=np.int32)[:, None]
     way, reduces = (
         np.tile(schedule.way[transfer], len(sizes)),
@@ -117,18 +116,24 @@ def _step_of(schedule: Schedule) -> Ints:
     return np.repeat(np.arange(len(schedule), dtype=np.int32), np.diff(schedule.step_start))
 
 
-def _single_chunks(schedule: Schedule) -> tuple[Ints, Ints]:
-    """Each chunk of each transfer, with the number of that transfer."""
+def _cut_ranges(schedule: Schedule, width: int) -> tuple[Ints, Ints, Ints]:
+    """The transfer, start and stop of each range, once they are cut at the multiples of `width`."""
     start, stop = schedule.ranges.T
+    counts = (stop - 1) // width - start // width + 1
     transfer = np.repeat(np.arange(len(schedule.way)), np.diff(schedule.range_start))
-    return np.repeat(transfer, stop - start), spans(start, stop - start)
+    first = spans(start // width, counts) * width
+    return (
+        transfer.repeat(counts),
+        np.maximum(first, start.repeat(counts)),
+        np.minimum(first + width, stop.repeat(counts)),
+    )
 
 
 def _in_runs(schedule: Schedule) -> Schedule:
     """The schedule with its chunks renumbered so that those which travel together lie together."""
     if len(schedule.ranges) < 1.5 * len(schedule.way):
         return schedule
-    transfer, chunk = _single_chunks(schedule)
+    transfer, chunk, _ = _cut_ranges(schedule, 1)
     step = _step_of(schedule)[transfer]
     first = np.full((len(schedule), schedule.problem.blocks * schedule.slices), len(schedule.way))
     np.minimum.at(first, (step, chunk), transfer)

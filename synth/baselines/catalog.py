@@ -16,6 +16,7 @@ from synth.problem import Collective
 Family = Gathering | Broadcasting | Exchanging
 
 _MOST_WALKED = 2**14  # blocks that may be followed one by one for every number of rounds
+_MOST_LISTED = 2**18  # blocks that ReduceScatter may move one by one over uneven islands
 _WIDE = 32
 
 
@@ -111,6 +112,7 @@ class Catalog:
                 yield from self._staged(self._flat.axes, True)
             if self._ownerless:
                 yield from star_plans(self.problem)
+            if self._ownerless or (self._adds and self.problem.n * self.problem.groups.size <= _MOST_LISTED):
                 yield from island_plans(self.problem, True)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""AllReduce, Reduce and Broadcast over islands of ranks that may differ in size and in speed.
+"""Hierarchical algorithms over islands of ranks that may differ in size and in speed.
 
 The buffer is cut into pieces. For each piece every island has a gateway, and one of those is the hub. Sums
 go from ranks to gateways to the hub, and copies the other way. A rank is the gateway for a share of the
@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.exits import exit_rates
-from synth.baselines.rounds import Cargo, Pairs, Plan, Round
+from synth.baselines.moves import Moves
+from synth.baselines.rounds import Plan
 from synth.problem import Collective, Problem
 from topologies.compiled import Bools, Floats, Ints, offsets
 from topologies.structure import levels
@@ -22,24 +23,17 @@ _CHUNKS_PER_RANK = 16
 _LEAST_CHUNKS = 840
 _FEW_HUBS = (8, 64)
 _MOST_HUBS = 256
-
-
-class _Moves(NamedTuple):
-    """Each takes the chunks `start:stop` from `src` to `dst`."""
-
-    src: Ints
-    dst: Ints
-    start: Ints
-    stop: Ints
+_MOST_BLOCK_SLICES = 72
+_NO_MOVES = Moves.of(0, 0, 0, 0)
 
 
 class _Stages(NamedTuple):
     """One group's moves, all away from the root or the hubs."""
 
-    to_exit: _Moves  # from the root to the gateways of its island
-    to_hub: _Moves
-    across: _Moves  # from hubs to the other gateways
-    within: _Moves  # from gateways to the rest of their islands
+    to_exit: Moves  # from the root, or a block's owner, to the gateways of its island
+    to_hub: Moves
+    across: Moves  # from hubs to the other gateways
+    within: Moves  # from gateways to the rest of their islands
 
 
 def star_plans(problem: Problem) -> Iterator[Plan]:
@@ -52,8 +46,8 @@ def star_plans(problem: Problem) -> Iterator[Plan]:
             root = _root(problem, group)
             others = group if root is None else group[group != root]
             hub, gateways = others[np.arange(hubs) * len(others) // hubs], np.tile(group, (hubs, 1))
-            stages.append(_stages(gateways, hub, bounds, _moves(0, 0, 0, 0), root, group == root))
-        yield _plan(problem, stages, slices, hubs, True, True)
+            stages.append(_stages(gateways, hub, bounds, _NO_MOVES, root, group == root))
+        yield _plan(problem, stages, slices, True, True)
 
 
 def island_plans(problem: Problem, shared: bool) -> Iterator[Plan]:
@@ -66,19 +60,29 @@ def island_plans(problem: Problem, shared: bool) -> Iterator[Plan]:
         if max(map(len, groups)) == 1 or min(map(len, groups)) == problem.n:
             continue
         rates = [_rates(problem, islands) for islands in groups]
-        if not all(map(_alike, rates)) or len(set(map(len, groups))) > 1:
-            slices = -(-max(_CHUNKS_PER_RANK * problem.n, _LEAST_CHUNKS) // problem.blocks)
-        elif problem.collective.rooted:
-            slices = problem.n - len(groups[0][0]) or problem.n  # one for each hub
-        else:
-            continue  # the plain hierarchical algorithm does the same
+        if not (slices := _slices(problem, rates)):
+            continue
         between = shared and _able_between(problem, label)
         stages = [
-            _over_islands(problem, islands, rate, problem.blocks * slices, between)
+            _to_owners(problem, islands, rate, slices)
+            if problem.collective is Collective.REDUCESCATTER
+            else _over_islands(problem, islands, rate, problem.blocks * slices, between)
             for islands, rate in zip(groups, rates, strict=True)
         ]
-        pieces = max(len(np.unique(one.across.start)) for one in stages)
-        yield _plan(problem, stages, slices, pieces, between, shared)
+        yield _plan(problem, stages, slices, between, shared)
+
+
+def _slices(problem: Problem, rates: Sequence[Sequence[Floats]]) -> int:
+    """Enough to share out finely, or 0 where the plain hierarchical algorithm does the same."""
+    if all(map(_alike, rates)) and len(set(map(len, rates))) == 1:
+        return (problem.n - len(rates[0][0])) * problem.collective.rooted  # one for each hub
+    if problem.collective is not Collective.REDUCESCATTER:
+        return -(-max(_CHUNKS_PER_RANK * problem.n, _LEAST_CHUNKS) // problem.blocks)
+    shares = np.concatenate([rate[rate > 0] / rate.sum() for group in rates for rate in group])
+    return min(
+        range(1, _MOST_BLOCK_SLICES + 1),
+        key=lambda slices: round((np.ceil(shares * slices - 1e-9) / (shares * slices)).max(), 2),
+    )
 
 
 def _in_order(problem: Problem) -> list[Ints]:
@@ -129,14 +133,20 @@ def _able_between(problem: Problem, label: Ints) -> bool:
     return bool((served < 0).any() or ((np.diff(switch) == 0) & (np.diff(served) != 0)).any())
 
 
+def _shared_out(islands: Sequence[Ints], rates: Sequence[Floats], chunks: int) -> tuple[Ints, Ints, Moves]:
+    """The cuts at which some island changes its gateway, the gateways between them, and their moves."""
+    bounds = [np.rint(np.append(0, np.cumsum(rate)) / rate.sum() * chunks).astype(np.int64) for rate in rates]
+    cuts = np.unique(np.concatenate(bounds))
+    pairs = list(zip(islands, bounds, strict=True))
+    gateways = np.stack([members[np.searchsorted(own, cuts[1:]) - 1] for members, own in pairs], axis=1)
+    within = (Moves.of(members[:, None], members, own[:-1, None], own[1:, None]) for members, own in pairs)
+    return cuts, gateways, Moves.joined(within)
+
+
 def _over_islands(
     problem: Problem, islands: Sequence[Ints], rates: Sequence[Floats], chunks: int, between: bool
 ) -> _Stages:
-    ends = [np.rint(np.cumsum(rate) / rate.sum() * chunks).astype(np.int64) for rate in rates]
-    cuts = np.unique(np.concatenate([[0], *ends]))
-    gateways = np.stack(
-        [members[np.searchsorted(end, cuts[1:])] for members, end in zip(islands, ends, strict=True)], axis=1
-    )
+    cuts, gateways, within = _shared_out(islands, rates, chunks)
     root = _root(problem, islands[0])
     home = np.array([root in members for members in islands])
     # The links of the root's island have the whole buffer to carry as it is.
@@ -147,12 +157,6 @@ def _over_islands(
     hub_chunks = _hub_shares(gateways, np.diff(cuts), rate[gateways], serves, fanout)
     bounds = offsets(hub_chunks.ravel())
     row, column = np.divmod(np.flatnonzero(np.diff(bounds)), len(islands))
-    within = _joined(
-        [
-            _moves(members[:, None], members, np.append(0, end[:-1])[:, None], end[:, None])
-            for members, end in zip(islands, ends, strict=True)
-        ]
-    )
     return _stages(gateways[row], gateways[row, column], np.unique(bounds), within, root, home)
 
 
@@ -177,64 +181,39 @@ def _hub_shares(gateways: Ints, chunks: Ints, rate: Floats, serves: Bools, fanou
     return whole
 
 
-def _stages(
-    gateways: Ints, hub: Ints, bounds: Ints, within: _Moves, root: int | None, home: Bools
-) -> _Stages:
+def _stages(gateways: Ints, hub: Ints, bounds: Ints, within: Moves, root: int | None, home: Bools) -> _Stages:
     """`gateways[piece, island]`, `hub[piece]`, and whether each island is the root's `home`."""
     start, stop = bounds[:-1], bounds[1:]
-    across = _moves(hub[:, None], gateways, start[:, None], stop[:, None])
+    across = Moves.of(hub[:, None], gateways, start[:, None], stop[:, None], np.arange(len(hub))[:, None])
     gateway = hub if root is None else gateways[:, home.argmax()]
-    to_exit = _moves(hub if root is None else root, gateway, start, stop)
-    return _Stages(to_exit, _moves(gateway, hub, start, stop), across, within)
+    to_exit = Moves.of(hub if root is None else root, gateway, start, stop)
+    return _Stages(to_exit, Moves.of(gateway, hub, start, stop), across, within)
 
 
-def _moves(src: Ints | int, dst: Ints | int, start: Ints | int, stop: Ints | int) -> _Moves:
-    """Those of the broadcast columns that move something."""
-    moves = _Moves(*(column.ravel() for column in np.broadcast_arrays(src, dst, start, stop)))
-    return _only(moves, (moves.src != moves.dst) & (moves.start < moves.stop))
-
-
-def _only(moves: _Moves, kept: Bools) -> _Moves:
-    return _Moves(*(column[kept] for column in moves))
-
-
-def _joined(parts: Sequence[_Moves]) -> _Moves:
-    return _Moves(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _plan(
-    problem: Problem, stages: Sequence[_Stages], slices: int, pieces: int, between: bool, shared: bool
-) -> Plan:
-    to_exit, to_hub, across, within = map(_joined, zip(*stages, strict=True))
-    chunk_bytes = problem.size / problem.blocks / slices
-
-    def rounds(*parts: tuple[_Moves, bool]) -> list[Round]:
-        return [_round(moves, chunk_bytes, forks) for moves, forks in parts if len(moves.src)]
-
-    if problem.collective is Collective.BROADCAST:
-        sent = (to_hub.src.astype(np.int64) << 32) + to_hub.start
-        across = _only(across, ~np.isin((across.dst.astype(np.int64) << 32) + across.start, sent))
-        within = _only(within, ~np.isin(within.dst, problem.groups[:, problem.root]))
-        outward = rounds((to_exit, False), (to_hub, False), (across, between), (within, shared))
-        return Plan((), (), outward, slices, pieces)
-    outward = inward = rounds((across, between), (within, shared))
-    if problem.collective is Collective.REDUCE:
-        outward = rounds(*((back._replace(src=back.dst, dst=back.src), False) for back in (to_hub, to_exit)))
-    return Plan(inward, (), outward, slices, pieces)
-
-
-def _round(moves: _Moves, chunk_bytes: float, shared: bool) -> Round:
-    """A message for each pair of ranks or, if `shared`, for each move: a sender's run is then a bundle."""
-    src, dst, start, stop = moves
-    if shared:
-        bundle = np.cumsum(np.diff(src, prepend=-1) | np.diff(start, prepend=-1) != 0, dtype=np.int32)
-        message = first = np.arange(len(src))
-    else:
-        _, first, message = np.unique(
-            (src.astype(np.int64) << 32) + dst, return_index=True, return_inverse=True
-        )
-    weight = np.bincount(message, stop - start)
-    pairs = Pairs(
-        src[first].astype(np.int32), dst[first].astype(np.int32), weight, bundle if shared else None
+def _to_owners(problem: Problem, islands: Sequence[Ints], rates: Sequence[Floats], slices: int) -> _Stages:
+    """For ReduceScatter: every block is shared out alike, and its hubs are in its owner's island."""
+    cuts, gateways, within = _shared_out(islands, rates, slices)
+    owners = np.concatenate(islands)
+    first = problem.position_of[owners].astype(np.int64)[:, None] * slices
+    hub = gateways.T.repeat(list(map(len, islands)), axis=0)
+    start, stop = first + cuts[:-1], first + cuts[1:]
+    across = Moves.of(
+        hub[..., None], gateways, start[..., None], stop[..., None], np.arange(len(gateways))[:, None]
     )
-    return Round(pairs, chunk_bytes, lambda _: Cargo(message, start, stop), 1, shared)
+    within = Moves.of(within.src, within.dst, first + within.start, first + within.stop)
+    return _Stages(Moves.of(owners[:, None], hub, start, stop), _NO_MOVES, across, within)
+
+
+def _plan(problem: Problem, stages: Sequence[_Stages], slices: int, between: bool, shared: bool) -> Plan:
+    pieces = max(len(np.unique(one.across.start)) for one in stages)
+    to_exit, to_hub, across, within = map(Moves.joined, zip(*stages, strict=True))
+    chunk_bytes, kind = problem.size / problem.blocks / slices, problem.collective
+    if kind is Collective.BROADCAST:  # nothing goes back to those that it came through
+        sent = (to_hub.src.astype(np.int64) << 32) + to_hub.start
+        across = across.only(~np.isin((across.dst.astype(np.int64) << 32) + across.start, sent))
+        within = within.only(~np.isin(within.dst, problem.groups[:, problem.root]))
+    spread = across.rounds(chunk_bytes, between) + within.rounds(chunk_bytes, shared)
+    if kind is Collective.BROADCAST:
+        return Plan((), (), to_exit.rounds(chunk_bytes) + to_hub.rounds(chunk_bytes) + spread, slices, pieces)
+    home = to_hub.turned().rounds(chunk_bytes) + to_exit.turned().rounds(chunk_bytes)
+    return Plan(spread, (), spread if kind is Collective.ALLREDUCE else home, slices, pieces)

@@ -70,9 +70,10 @@ def test_switches_that_copy_and_add_bring_it_near_the_bound(spec, collective, mo
     assert ratio(schedule) <= most
 
 
-def test_a_gpu_without_its_network_link_is_no_gateway():
-    _, schedule = best(topologies.load("dgx-h100:8").without_link("r0", "rail0"), "allreduce")
-    assert ratio(schedule) <= 1.12
+@pytest.mark.parametrize(("collective", "most"), [("allreduce", 1.12), ("reducescatter", 1.2)])
+def test_a_gpu_without_its_network_link_is_no_gateway(collective, most):
+    _, schedule = best(topologies.load("dgx-h100:8").without_link("r0", "rail0"), collective)
+    assert ratio(schedule) <= most
 
 
 def test_limits_are_kept():

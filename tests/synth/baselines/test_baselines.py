@@ -65,7 +65,7 @@ def test_cost_is_the_verifiers_on_structured_networks(network, collective):
         assert_exact(posed(topologies.load(network), collective, 0, size=size, overhead=overhead))
 
 
-@pytest.mark.parametrize("collective", ["allreduce", "reduce", "broadcast"])
+@pytest.mark.parametrize("collective", ["allreduce", "reduce", "broadcast", "reducescatter"])
 @pytest.mark.parametrize(
     "spec", ["dgx-h100:4", "dgx-h100:3,spine=no", "rail:3x4,multicast,reduces", "dgx1:3"]
 )
