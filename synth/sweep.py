@@ -19,8 +19,7 @@ from synth.limits import default_time_limit, require_whole
 from synth.problem import DEFAULT_GAMMA, Collective, Groups, Problem, pose, require_connected
 from synth.result import Result
 from synth.schedule import Schedule
-from synth.synthesis import known_method
-from synth.synthesis import solve
+from synth.synthesis import known_method, solve
 from synth.verifier import check, step_costs
 from topologies.errors import InputError, quoted
 from topologies.network import Network
