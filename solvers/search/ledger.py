@@ -18,6 +18,7 @@ import numpy as np
 
 from topologies.compiled import Floats, compiled
 
+_MARGIN = 16  # around the prices: a sweep reads whole vectors, also at the table's ends
 _TOLL = 0.01  # of the typical price: what an idle link costs, so that detours and slow links are spared
 
 
@@ -52,10 +53,11 @@ class Ledger:
         self.share = resources.share
         seconds = resources.seconds / slices
         self.unit = float(self.share @ seconds[: self.links])
-        self.weight = seconds / self.unit
+        self.weight = np.clip(seconds / self.unit, 1e-7, 1e7)  # so that no price overflows
         shape = (len(seconds), steps)
-        sizes = (shape, shape, shape, len(seconds), len(seconds))
-        self.book = Book(*(np.zeros(size, np.float32) for size in sizes))
+        load, room, slope, toll = (np.zeros(size, np.float32) for size in (shape, shape, shape[0], shape[0]))
+        price = np.zeros(load.size + 2 * _MARGIN, np.float32)[_MARGIN:-_MARGIN].reshape(shape)
+        self.book = Book(load, price, room, slope, toll)
         self.multiplier = np.zeros(shape, np.float32)
         self.families = [slice(0, self.links), slice(self.links, None)][: 1 + (len(seconds) > self.links)]
         self.levels = np.zeros((len(self.families), steps))
@@ -210,4 +212,4 @@ def _reprice(
                     book.room[r, t] = room if fixed else np.inf
                     book.price[r, t] = multiplier[r, t] + excess + book.slope[r] / 2
                 else:
-                    multiplier[r, t] = max(0.0, multiplier[r, t] + rate * excess)
+                    multiplier[r, t] = min(max(0.0, multiplier[r, t] + rate * excess), 100 * weight[r])

@@ -116,7 +116,7 @@ def _aim(proof: Bound, limits: Limits, effort: float) -> Aim:
     problem = proof.problem
     moves = problem.deliveries * (2 if problem.collective is Collective.ALLREDUCE else 1)
     most_slices = min(max(1, _MOST_MOVES // moves), 4096 if problem.collective.rooted else 128)
-    seconds = np.clip(problem.groups.size * problem.n / 450, 0.3, 0.36 * default_time_limit(problem))
+    seconds = np.clip(problem.groups.size * problem.n / 700, 0.25, 0.3 * default_time_limit(problem))
     return Aim(
         proof.value,
         proof.terms.bandwidth,
