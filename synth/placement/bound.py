@@ -20,7 +20,7 @@ _ROWS_AT_ONCE = 256
 
 
 def placement_bound(task: Task, partitions: Sequence[Partition], proved: Floats, floor: float = 0.0) -> float:
-    """Seconds an iteration. `proved` has each stage's bound under some one placement; `floor` is known already."""
+    """Seconds an iteration. `proved` has each stage's bound in some placement; `floor` is known."""
     stages = task.stages
     latency = np.array([_latency(task, stage) for stage in stages])
     others = latency + task.fixed
