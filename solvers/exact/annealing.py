@@ -23,7 +23,9 @@ def anneal(cost: Floats, due: Ints, sweeps: int, seed: int) -> Ints:
     total = np.empty(steps)
     for sweep in range(sweeps):
         temperature = heat * max(1 - (sweep + 3) / sweeps, 1e-12)
-        for x in np.flatnonzero(due >= 0):
+        for x in range(n):
+            if due[x] < 0:
+                continue
             for step in range(steps):
                 total[step] = _way_in(cost, due, x, step, -1)[0]
             for v in range(n):

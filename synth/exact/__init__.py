@@ -1,4 +1,4 @@
-"""Exact answers on small networks: the best schedule within limits, and the frontier. See docs/frontier.md."""
+"""Exact answers on small networks: the best schedule within limits, and the frontier (docs/frontier.md)."""
 
 from synth.exact.limited import improve
 

@@ -12,6 +12,7 @@ from synth.exact.generation import EQUAL
 from synth.exact.points import ANY_SLICING, BEST_FOUND, THESE_SLICES, Answer, Frontier, Point
 from synth.exact.proofs import StepBound
 from synth.exact.workbench import OPTIMAL
+from synth.limits import Limits
 from synth.schedule import Schedule
 from synth.verifier import check, step_costs
 from topologies.units import format_time
@@ -29,34 +30,35 @@ class Entry(NamedTuple):
 
 
 class Findings:
-    def __init__(
-        self, bound: Bound, fewest_steps: int, max_steps: int | None, max_slices: int | None
-    ) -> None:
-        self.bound, self.fewest_steps = bound, fewest_steps
-        self.max_steps, self.max_slices = max_steps or math.inf, max_slices or math.inf
+    def __init__(self, bound: Bound, fewest_steps: int, limits: Limits) -> None:
+        self.bound, self.fewest_steps, self.limits = bound, fewest_steps, limits
         self.pareto: list[Entry] = []  # within the limits, fewest steps first
         self.least: dict[str, Entry] = {}  # the record in total cost, latency and bandwidth, within no limits
         self.proofs: list[StepBound] = []
         self.sliced: dict[int, float] = {}  # by steps: the optimum within the limit on slices
         self.splits: list[StepBound] | None = None  # for every split of the latency bound among steps
 
-    def add(self, schedule: Schedule) -> None:
-        """Verify a schedule, which may have been made for another size, and keep it if it sets a record."""
+    def add(self, schedule: Schedule | None) -> None:
+        """Verify and keep a schedule that sets a record. It may have been made for another size."""
+        if schedule is None:
+            return
         schedule = replace(schedule, problem=self.bound.problem)
         entry = Entry(schedule, Terms(*step_costs(schedule).sum(axis=0).tolist()))
-        for name in "total", "latency", "bandwidth":
-            if name not in self.least or getattr(entry.terms, name) < getattr(
-                self.least[name].terms, name
-            ) * (1 - 1e-12):
-                self.least[name] = entry
-        allowed = entry.steps <= self.max_steps and schedule.slices <= self.max_slices
-        if allowed and not any(_dominates(other, entry) for other in self.pareto):
+        records = [name for name in ("total", "latency", "bandwidth") if self._sets_record(entry, name)]
+        allowed = self.limits.allow(entry.steps, schedule.slices)
+        is_point = allowed and not any(_dominates(other, entry) for other in self.pareto)
+        if (records or is_point) and not (verdict := check(schedule)):
+            raise RuntimeError(f"a bug: the frontier met an invalid schedule: {verdict.reason}")
+        self.least |= dict.fromkeys(records, entry)
+        if is_point:
             others = [other for other in self.pareto if not _dominates(entry, other)]
             self.pareto = sorted([*others, entry], key=lambda entry: entry.steps)
-        if any(kept is entry for kept in (*self.pareto, *self.least.values())) and not (
-            verdict := check(schedule)
-        ):
-            raise RuntimeError(f"a bug: the frontier met an invalid schedule: {verdict.reason}")
+
+    def _sets_record(self, entry: Entry, name: str) -> bool:
+        if (held := self.least.get(name)) is None:
+            return True
+        new, old = getattr(entry.terms, name), getattr(held.terms, name)
+        return entry.steps < held.steps if math.isclose(new, old, rel_tol=1e-12) else new < old
 
     def add_proof(self, proof: StepBound) -> None:
         """Keep a bound for K steps. Its prices, added up over the steps, may also raise the steady bound."""
@@ -124,14 +126,15 @@ class Findings:
                 f"A verified schedule of {best.steps} step{'s' * (best.steps != 1)} costs exactly the bound."
             )
         if attainable == "unknown":
-            return f"The best schedule found costs {best.terms.total / bound.value:.6g} times the bound, and nothing proves that none attains it."
+            excess = best.terms.total / bound.value - 1
+            return f"The best schedule found is {100 * excess:.3g}% above the bound, and no proof was found."
         if not self.splits:
             return "No schedule attains the latency term: no split of it among steps lets all data arrive."
         least = min(proof.bandwidth for proof in self.splits)
         steps = max(proof.steps for proof in self.splits)
         return (
-            f"A schedule that attains the latency term has at most {steps} step{'s' * (steps != 1)}, and prices show that its "
-            f"bandwidth term is then at least {format_time(least)}, {least / bound.terms.bandwidth:.6g} times the bound's."
+            f"A schedule that attains the latency term has at most {steps} step{'s' * (steps != 1)}, "
+            f"and prices show that its bandwidth term is then at least {format_time(least)}."
         )
 
 

@@ -5,18 +5,17 @@ Where chunks divide freely nothing is lost: the mean of an optimum's images is a
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Mapping
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
-from synth.exact.plans import Demands, Move, Served
+from synth.exact.plans import Demands, Move, Route
 from synth.orbits import problem_free_group, problem_symmetry
 from synth.problem import Problem
 from topologies.compiled import Floats, Ints
 
-_MOST_ELEMENTS = 512
+_MOST_ELEMENTS = 256
 
 
 class Folding:
@@ -28,11 +27,12 @@ class Folding:
         self.images = np.array([demands.images(nodes) for nodes in elements])
         self.leaders, self.demand_orbit = np.unique(self.images.min(axis=0), return_inverse=True)
         self.demand_count = np.bincount(self.demand_orbit)
-        links = network.find_links(elements[:, network.src], elements[:, network.dst]).min(axis=0)
+        self.link_images = network.find_links(elements[:, network.src], elements[:, network.dst])
+        links = self.link_images.min(axis=0)
         orbit = np.unique(np.r_[links, len(links) + elements.min(axis=0)], return_inverse=True)[1]
         self.link_orbit, self.node_orbit = orbit[: len(links)], orbit[len(links) :]
         self.link_orbits, self.resource_count = int(self.link_orbit.max()) + 1, np.bincount(orbit)
-        self._traced: dict[tuple[tuple[int, ...], ...], tuple[list[int], float]] = {}
+        self._traced: dict[tuple[Route, ...], tuple[list[int], float]] = {}
 
     @cached_property
     def seconds_per_byte(self) -> Floats:
@@ -49,33 +49,18 @@ class Folding:
             for link, ends in enumerate(zip(network.src.tolist(), network.dst.tolist(), strict=True))
         }
 
+    def links(self, routes: tuple[Route, ...]) -> list[int]:
+        """The links of a route or a switch tree, each once."""
+        return list({self._links[ends] for route in routes for ends in pairwise(route)})
+
     def trace(self, move: Move) -> tuple[list[int], float]:
         """The orbit of each resource that a move loads, and its latency."""
         if move.routes not in self._traced:
-            latency = self.problem.network.latency
-            self._traced[move.routes] = (
-                [int(self.link_orbit[self._links[ends]]) for ends in move.links],
-                max(
-                    sum(latency[self._links[r[i], r[i + 1]]] for i in range(len(r) - 1)) for r in move.routes
-                ),
-            )
+            latency = max(self.problem.network.latency[self.links((route,))].sum() for route in move.routes)
+            self._traced[move.routes] = self.link_orbit[self.links(move.routes)].tolist(), float(latency)
         orbits, seconds = self._traced[move.routes]
         adders = {route[-1] for route in move.routes} if move.adds else ()
         return [*orbits, *(int(self.node_orbit[node]) for node in adders)], seconds
-
-    def unfold(self, shares: Mapping[Served, float]) -> dict[Served, float]:
-        """From each plan's share of its orbit to the shares of all single demands."""
-        unfolded: dict[Served, float] = defaultdict(float)
-        for nodes, images in zip(self.elements.tolist(), self.images.tolist(), strict=True):
-            moved: dict[Move, Move] = {}
-            for (demand, plan), share in shares.items():
-                for move in plan:
-                    if move not in moved:
-                        routes = sorted(tuple(nodes[node] for node in route) for route in move.routes)
-                        moved[move] = Move(move.step, tuple(routes), move.adds)
-                weight = share * self.demand_count[self.demand_orbit[demand]] / len(self.elements)
-                unfolded[images[demand], tuple(sorted(moved[move] for move in plan))] += weight
-        return unfolded
 
 
 def large_group(problem: Problem) -> Ints:

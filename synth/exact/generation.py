@@ -146,7 +146,7 @@ class Generation:
         return False
 
     def _extend(self, mixed: Mix, budget: Budget) -> bool:
-        """Add plans that the duals call for. Prices near the best so far find better ones than the duals do."""
+        """Add plans that the duals call for. Prices near the best so far find better ones than they do."""
         before = len(self.options)
         for weight, thorough in _ATTEMPTS:
             for option in self._offers(weight * self.centre + (1 - weight) * mixed.prices, thorough, budget):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count
 
 import numpy as np
@@ -46,7 +46,7 @@ class Latencies:
         return True
 
     def tight(self) -> tuple[list[Caps], bool]:
-        """The steps' latencies in schedules that attain the latency bound, most steps first; and if that is all.
+        """The ways to split the latency bound among steps, most steps first; and whether those are all.
 
         The data of the farthest pair must move along a quickest path in every step, on that step's slowest
         route. So the steps split such a path. A route without latency would allow further steps for free.
@@ -82,40 +82,37 @@ class Latencies:
         return [(float(level),) * steps for level in levels[first : first + 2]]
 
 
-def quicken(
-    packer: Packer,
-    latencies: Latencies,
-    first: Packing,
-    seeds: list[Caps],
-    ceiling: Callable[[Packing], float],
-    visits: int,
-    budget: Budget,
-    *,
-    adding: bool,
-) -> Packing:
-    """The packing of least cost that a branch and bound on the steps' latencies finds in so many LPs.
+class Quickening:
+    """A branch and bound on the steps' latencies, for the packing of least cost with a value up to `ceiling`.
 
-    A packing that costs less than one of least value has a lower latency in some step. `ceiling` says of the
-    best packing so far what value another may have.
+    `first` has the least value of all. A packing that costs less has a lower latency in some step.
     """
-    order, quickest = count(), float(latencies.hop.min())
-    heap = [(0.0, next(order), caps) for caps in (*seeds, *_branches(first, quickest))]
-    best, seen = first, {first.caps}
-    while heap and visits and not budget.expired:
-        if best.latencies.sum() <= packer.bound.terms.latency * (1 + EQUAL) and best.value <= first.value * (
-            1 + EQUAL
-        ):
-            break
-        if (caps := heapq.heappop(heap)[2]) in seen or not latencies.fit(caps):
-            continue
-        seen.add(caps)
-        visits -= 1
-        packing = packer.pack(caps, budget, adding=adding, ceiling=ceiling(best))
-        if packing and packing.value <= ceiling(best):
-            best = packing if packing.cost < best.cost * (1 - EQUAL) else best
-            for branch in _branches(packing, quickest):
-                heapq.heappush(heap, (packing.cost, next(order), branch))
-    return best
+
+    def __init__(
+        self, packer: Packer, latencies: Latencies, first: Packing, ceiling: float, *, adding: bool
+    ) -> None:
+        self.packer, self.latencies, self.first = packer, latencies, first
+        self.ceiling, self.adding = ceiling, adding
+
+    def run(self, visits: int, budget: Budget, seeds: Sequence[Caps] = ()) -> Packing:
+        """Solve at most `visits` LPs, those with the caps of `seeds` first."""
+        order, quickest = count(), float(self.latencies.hop.min())
+        seeds = [*seeds, *self.latencies.even(len(self.first.caps)), *_branches(self.first, quickest)]
+        heap = [(0.0, next(order), caps) for caps in seeds]
+        best, seen = self.first, {self.first.caps}
+        while heap and len(seen) <= visits and not budget.expired:
+            useful = best.cost * (1 - EQUAL) - self.packer.bound.terms.latency
+            if (ceiling := min(self.ceiling, useful)) < self.first.value:
+                break
+            if (caps := heapq.heappop(heap)[2]) in seen or not self.latencies.fit(caps):
+                continue
+            seen.add(caps)
+            packing = self.packer.pack(caps, budget, adding=self.adding, ceiling=ceiling)
+            if packing and packing.value <= ceiling:
+                best = packing if packing.cost < best.cost * (1 - EQUAL) else best
+                for branch in _branches(packing, quickest):
+                    heapq.heappush(heap, (packing.cost, next(order), branch))
+        return best
 
 
 def _branches(packing: Packing, quickest: float) -> Iterator[Caps]:

@@ -12,8 +12,8 @@ from synth.certificate.timed import fewest_steps
 from synth.certificate.timed.hops import Hops
 from synth.errors import Impossible
 from synth.exact.formulas import any_sum
-from synth.exact.generation import EQUAL, Packing
-from synth.exact.latency import quicken
+from synth.exact.generation import EQUAL
+from synth.exact.latency import Quickening
 from synth.exact.proofs import MOST_STEPS, small
 from synth.exact.workbench import Workbench
 from synth.problem import Collective, Problem
@@ -66,7 +66,7 @@ def require_steps(problem: Problem, steps: int, budget: Budget) -> None:
         )
     if no_sum(problem, steps, budget):
         raise Impossible(
-            f"no allreduce fits in {plural}: an exhaustive search finds no way to count each contribution once"
+            f"no allreduce fits in {plural}: a complete search finds no way to count each contribution once"
         )
 
 
@@ -108,16 +108,12 @@ def _search(
     budget.report(f"the exact search in {steps} steps")
     first = bench.packer.pack(unlimited, time.share(0.7), adding=True, ceiling=to_beat - others)
     if first and first.value + others < to_beat:
-
-        def ceiling(packing: Packing) -> float:
-            return min(to_beat - others, packing.cost - terms.latency)
-
         seeds = [caps for caps in bench.latencies.tight()[0] if len(caps) <= steps][:2]
-        seeds += bench.latencies.even(steps)
-        packing = quicken(bench.packer, bench.latencies, first, seeds, ceiling, _VISITS, time, adding=True)
+        search = Quickening(bench.packer, bench.latencies, first, to_beat - others, adding=True)
+        packing = search.run(_VISITS, time, seeds)
         if packing.cost + terms.overhead < to_beat:
             schedule = bench.realize(packing, max_slices, budget.share(0.3), adding=True)
-            best = schedule if cost(schedule) < to_beat else best
+            best = schedule if schedule and cost(schedule) < to_beat else best
         if coarse and (best is None or cost(best) > (packing.cost + terms.overhead) * (1 + EQUAL)):
             return bench.cheaper(unlimited, coarse, terms.bandwidth, best, budget)
     return best

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from synth.assemble import assemble
 from synth.problem import Collective, Problem
-from synth.schedule import Schedule, Ways
+from synth.schedule import Schedule
 from topologies.compiled import Floats, Ints
 
 Route = tuple[int, ...]
@@ -24,10 +22,6 @@ class Move(NamedTuple):
     step: int
     routes: tuple[Route, ...]
     adds: bool
-
-    @property
-    def links(self) -> set[tuple[int, int]]:
-        return {link for route in self.routes for link in pairwise(route)}
 
 
 Plan = tuple[Move, ...]
@@ -71,19 +65,6 @@ class Demands:
         if problem.collective.pairwise:
             block = block * problem.n + problem.position_of[target]
         return self.at[problem.group_of[owner], block]
-
-    def schedule(self, slices: int, chunks: Mapping[Served, int]) -> Schedule:
-        """The schedule in which so many chunks of each demand follow each plan."""
-        ways: dict[tuple[Route, ...], int] = {}
-        moves, start = [], (self.block * slices).tolist()
-        for (demand, plan), count in sorted(chunks.items()):
-            first, start[demand] = start[demand], start[demand] + count
-            moves += [
-                (step, ways.setdefault(routes, len(ways)), adds, first, first + count)
-                for step, routes, adds in (plan if count else ())
-            ]
-        columns = np.array(moves, np.int64).reshape(-1, 5).T.copy()
-        return assemble(self.problem, slices, Ways.of(list(ways)), *columns)
 
     def plans(self, schedule: Schedule, most_moves: int) -> Iterator[Served]:
         """A schedule's plans. None at all, if they have too many moves."""

@@ -52,7 +52,7 @@ class Frontier:
     """The Pareto points of steps against bandwidth, fewest steps first, and whether `bound` can be attained.
 
     No schedule has fewer than `fewest_steps` steps. The three answers speak of all schedules, whatever limits
-    the points keep. Where `attainable` is "yes", `witness` costs the bound. Where it is "no", `refutation` has
+    the points keep. If `attainable` is "yes", `witness` costs the bound. If it is "no", `refutation` has
     a bound for each way to divide the latency bound among steps. `reason` says it in words.
     """
 
@@ -87,7 +87,7 @@ class Frontier:
         }
 
     def save(self, folder: FilePath) -> None:
-        """Write steps-K.json and steps-K.bound.json for each point, and witness.json or refutation-N.bound.json."""
+        """Write each point's schedule and proof, and the witness or the refutation, as files in a folder."""
         try:
             Path(folder).mkdir(exist_ok=True)
         except OSError as error:

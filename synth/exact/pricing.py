@@ -70,7 +70,7 @@ class Pricer:
         return path
 
     def _sums(self) -> Iterator[list[Hop]]:
-        """All of a byte's ways among few ranks; else a direct exchange, a tree in and out, or CP-SAT's find."""
+        """The best of all among few ranks; a direct exchange; a tree in and a tree out; CP-SAT's find."""
         if self.n <= MOST_SUM_RANKS:
             yield cheapest_sum(self.hops.cost, self.adding)[1]
         for t in np.flatnonzero(np.isfinite(self.hops.cost).sum(axis=(1, 2)) == self.n * (self.n - 1)):
@@ -97,7 +97,7 @@ class Pricer:
         steps = np.arange(len(cost))[:, None, None]
 
         def tree(root: int) -> list[Hop]:
-            if (due := _earliest(cost, root)).max() == len(cost):
+            if self.budget.expired or (due := _earliest(cost, root)).max() == len(cost):
                 return []
             sweeps, seed = 120 if self.thorough else 20, int(self.dice.integers(2**31))
             due = exact.arrivals(root) if exact else anneal(cost, due, sweeps, seed)

@@ -78,10 +78,12 @@ class Slicer:
         """
         folding = self.folded if symmetric and not (whole_cost and self.problem.overhead) else self.single
         ways = self.known_ways | {way for way in self.all_ways if not symmetric or len(way[0]) == 2}
-        if folding is self.folded:
-            ways = {_moved(way, nodes) for nodes in folding.elements.tolist() for way in ways}
+        room = _VARIABLES_PER_WORK * max(work, 1)
+        if len(ways) * slices * len(caps) * len(folding.leaders) > room * len(self.problem.groups):
+            return Sliced(None, False)
+        ways = {_moved(way, nodes) for nodes in folding.elements.tolist() for way in ways}
         model = _Model(folding, slices, caps, sorted(ways))
-        if model.size > _VARIABLES_PER_WORK * max(work, 1) or not model.build(bandwidth, whole_cost, budget):
+        if model.size > room or not model.build(bandwidth, whole_cost, budget):
             return Sliced(None, False)
         outcome = model.program.minimize(model.objective, work, self.seed, budget)
         schedule = None if outcome.values is None else model.schedule(outcome.values)
@@ -145,7 +147,7 @@ class _Model:
             hops = [(step, position[route[0]], position[route[-1]], adds) for step, (route,), adds in moves]
             chosen = add_up(self.program, hops, self.problem.n, self.steps)
         else:
-            # Each rank's last useful send makes a tree, so sums gather as copies spread, backwards in time.
+            # The ranks' last useful sends make a tree: sums gather as copies spread, backwards in time.
             hub, end, time = (-1, 0, -1) if kind.adds else (0, -1, 1)
             arcs = [
                 Arc(time * step, position[routes[0][hub]], tuple(position[route[end]] for route in routes))

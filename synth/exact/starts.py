@@ -1,4 +1,4 @@
-"""Schedules to start from, by the engine and the textbook algorithms. On a large network they are all there is."""
+"""Schedules to start from, by the engine and the textbook algorithms. A large network gets no others."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from synth.verifier import cost
 
 
 def resized(bound: Bound, weight: float) -> Bound:
-    """The bound of the same problem at the size where its bandwidth term is `weight` times its latency term."""
+    """The same problem's bound at the size where its bandwidth term is `weight` times its latency term."""
     problem, terms = bound.problem, bound.terms
     factor = weight * terms.latency / terms.bandwidth if terms.latency else 1.0
     sizes = None if problem.sizes is None else problem.sizes * factor
@@ -29,7 +29,7 @@ def resized(bound: Bound, weight: float) -> Bound:
 
 
 def starts(bound: Bound, limits: Limits, effort: float, seed: int, budget: Budget) -> Iterator[Schedule]:
-    """Each method's cheapest schedule within the limits, until one is as near the bound as the engine would get."""
+    """Each method's cheapest schedule within the limits, until one is near enough to the bound."""
     goal, least = bound.value * (1 + engine.tolerance(bound.problem)), float("inf")
     textbook = baselines(bound.problem, budget.share(0.4), max_steps=limits.steps)
     if one := next((one for one in textbook if limits.allow(one.steps, one.slices)), None):

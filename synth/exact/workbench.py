@@ -17,6 +17,7 @@ from synth.verifier import cost, step_costs
 
 OPTIMAL = 1e-6  # the part by which a schedule may exceed a proof and be called optimal
 
+_MOST_MOVES = 3_000_000
 _PLAIN_SLICES = 24
 _MOST_EXACT_SLICES = 32
 _WORK = 4.0  # CP-SAT's deterministic seconds for one number of slices
@@ -28,6 +29,8 @@ def bandwidth(schedule: Schedule) -> float:
 
 
 class Workbench:
+    """What the searches for one problem share."""
+
     def __init__(self, bound: Bound, seed: int) -> None:
         self.bound, self.problem, self.seed = bound, bound.problem, seed
         self.packer = Packer(bound, seed)
@@ -35,8 +38,13 @@ class Workbench:
 
     def realize(
         self, packing: Packing, most_slices: int | None, budget: Budget, *, adding: bool = False
-    ) -> Schedule:
-        """A packing as a schedule. A vertex of the LP can need millions of slices where six would do."""
+    ) -> Schedule | None:
+        """A packing as a schedule, unless it unfolds into too many moves.
+
+        A vertex of the LP can need millions of slices where six would do, so simpler optima are sought.
+        """
+        if sum(len(plan) for _, plan in packing.shares) * len(self.packer.folding.elements) > _MOST_MOVES:
+            return None
         folding, tolerance = self.packer.folding, EQUAL / 10 if packing.settled else 1e-4
         schedule = Rounding(folding, packing.shares, adding).fewest(tolerance, most_slices)
         if not packing.settled or (schedule.slices <= _PLAIN_SLICES and not most_slices):

@@ -38,7 +38,7 @@ def scaled(problem: Problem, prices: Floats) -> Floats:
 
 
 def fewest_steps(problem: Problem) -> int:
-    """The most routes that any data needs one after another. For all but AllReduce that many steps suffice."""
+    """The most routes that any data needs in a row. For all but AllReduce that many steps suffice."""
     network, fares = problem.network, Fares(problem)
     sends = np.full(problem.n, problem.n > 1)
     if problem.sizes is not None:
@@ -71,7 +71,7 @@ def _tree_payment(hops: Hops, problem: Problem) -> float:
     if problem.n <= MOST_TREE_RANKS:
         trees = cheapest_trees(legs).cost[owners]
     else:
-        trees = np.array([shared_paths(legs, owner[None], len(owners)) for owner in owners])
+        trees = np.array([shared_paths(legs, owner, len(owners)) for owner in owners[:, None]])
     return float(np.maximum(trees, cheapest_paths(cost)[-1, owners].max(axis=1)).sum())
 
 

@@ -91,5 +91,5 @@ def _search(
                 later = spent + latency[link]
                 if later <= limit and later < quickest[dst[link]]:
                     heapq.heappush(heap, (paid + price[link], later, len(labels)))
-                    labels.append((np.int64(dst[link]), label))
+                    labels.append((int(dst[link]), label))
     return least, first, np.array(labels)

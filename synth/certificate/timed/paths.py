@@ -4,8 +4,8 @@ import numpy as np
 
 from topologies.compiled import Bools, Floats, Ints, compiled
 
-_WORK = 4e8  # visits to a hop that one certificate may spend on cautious rounds
-_MOST_ROUNDS = 6
+_WORK = 3e8  # visits to a hop that one sharing may take
+_MOST_ROUNDS = 12
 
 
 def cheapest_paths(cost: Floats) -> Floats:
@@ -20,8 +20,9 @@ def shared_paths(cost: Floats, sources: Ints, calls: int) -> float:
     """A lower bound on the cost of any set of hops that holds a timed path from each source to every rank.
 
     Each hop's cost is shared out among the pairs, and a pair pays for its cheapest path under its own shares
-    (dual ascent). Any sharing gives a bound. Two are tried: the farthest pairs take all that they can use,
-    or all pairs first take a little in turn. `calls` is the number of such bounds that share the work.
+    (dual ascent). Any sharing gives a bound, and two are tried. In one, the farthest pairs take all that they
+    can use. In the other, each rank pays for its cheapest way in, and then the pairs take a little in turn.
+    `calls` is the number of such bounds that share the work; on a large network only some pairs take part.
     """
     reach = np.empty((len(sources), len(cost) + 1, cost.shape[1]))
     for row, source in zip(reach, sources, strict=True):
@@ -30,12 +31,14 @@ def shared_paths(cost: Floats, sources: Ints, calls: int) -> float:
             row[t + 1] = np.minimum(row[t], (row[t, :, None] + step).min(axis=0))
     if np.isinf(reach[:, -1]).any():
         return np.inf
-    pairs = np.argsort(-reach[:, -1].ravel(), kind="stable")
-    rounds = int(min(_MOST_ROUNDS, 1 + _WORK / (calls * len(pairs) * cost.size)))
-    held = np.isfinite(reach)
-    return max(
-        _ascend(cost.copy(), held, sources.astype(np.int64), pairs, cautious) for cautious in (0, rounds)
-    )
+    held, sources, visits = np.isfinite(reach), sources.astype(np.int64), int(_WORK / (calls * cost.size))
+    pairs = np.argsort(-reach[:, -1].ravel(), kind="stable")[:visits]
+    rounds = min(_MOST_ROUNDS, visits // max(len(pairs), 1) - 1)
+    way_in = np.where(held[:, :-1, :, None].any(axis=0), cost, np.inf).min(axis=(0, 1))
+    if len(sources) == 1:
+        way_in[sources] = 0
+    cautious = way_in.sum() + _ascend(np.maximum(cost - way_in, 0), held, sources, pairs, max(rounds, 0))
+    return max(float(cautious), _ascend(cost.copy(), held, sources, pairs, 0))
 
 
 @compiled

@@ -118,7 +118,7 @@ def _sums(cost: Floats, adding: Floats) -> tuple[Floats, Ints]:
 
 @compiled
 def _options(cost: Floats, adding: Floats, state: int) -> tuple[Floats, Ints]:
-    """At [v, value]: the least for which v gets that value in one step, and the senders, negated for a copy."""
+    """At [v, value]: the least price of that value for v in one step, and its senders, negated for a copy."""
     n = len(cost)
     price, senders = np.full((n, 1 << n), np.inf), np.zeros((n, 1 << n), np.int64)
     for v in range(n):

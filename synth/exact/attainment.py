@@ -1,0 +1,52 @@
+"""Does any schedule cost exactly the lower bound?
+
+It would attain each term, and the latency term can be split among steps in only a few ways. For each split
+the LP either attains the other terms, or its prices show that the bandwidth term is higher.
+"""
+
+import math
+
+from solvers.budget import Budget
+from synth.exact.findings import Findings
+from synth.exact.generation import Caps, Packing
+from synth.exact.proofs import StepBound
+from synth.exact.workbench import OPTIMAL, Workbench
+
+
+def decide(bench: Workbench, found: Findings, budget: Budget) -> None:
+    """Add to the findings a schedule at the bound, or a bound for every split, as far as time allows."""
+    splits, complete = bench.latencies.tight()
+    proofs: list[StepBound] = []
+    for caps in splits:
+        if budget.expired or found.attains("total"):
+            return
+        budget.report(f"whether the bound is attainable in {len(caps)} steps")
+        proof = bench.packer.proof(caps)
+        if proof.bandwidth <= found.ceiling or not found.attains("latency"):
+            proof = _examine(bench, found, caps, budget, in_full=not proofs)
+        proofs.append(proof)
+    found.splits = proofs if complete else None
+
+
+def _examine(bench: Workbench, found: Findings, caps: Caps, budget: Budget, *, in_full: bool) -> StepBound:
+    """Unless asked to solve it in full, stop the LP as soon as its prices rule the split out."""
+    packing = bench.packer.pack(caps, budget.share(0.7), ceiling=math.inf if in_full else found.ceiling)
+    proof = bench.packer.proof(caps, packing)
+    if packing and not in_full and proof.bandwidth <= found.ceiling < packing.value:
+        return _examine(bench, found, caps, budget, in_full=True)
+    if packing and (in_full or packing.value <= found.ceiling or not found.attains("latency")):
+        _build(bench, found, packing, budget)
+    return proof
+
+
+def _build(bench: Workbench, found: Findings, packing: Packing, budget: Budget) -> None:
+    """Where the bandwidth term is attained, try for the reduction and overhead terms too."""
+    found.add(bench.realize(packing, None, budget))
+    if found.attains("total") or packing.value > found.bound.terms.bandwidth * (1 + OPTIMAL):
+        return
+    if bench.problem.collective.adds:
+        added = bench.packer.pack(packing.caps, budget.share(0.5), adding=True)
+        found.add(added and bench.realize(added, None, budget, adding=True))
+    if bench.problem.overhead and not found.attains("total"):
+        best = found.least["total"].schedule
+        found.add(bench.cheaper(packing.caps, 2, packing.value, best, budget.share(0.3)))

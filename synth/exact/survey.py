@@ -1,0 +1,100 @@
+"""The search for the frontier: both ends first, then the question of the bound, then each number of steps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from solvers.budget import Budget
+from synth.bounds import Bound
+from synth.certificate.timed import fewest_steps
+from synth.exact.attainment import decide
+from synth.exact.findings import Findings
+from synth.exact.generation import EQUAL
+from synth.exact.latency import Quickening
+from synth.exact.limited import no_sum
+from synth.exact.points import Frontier
+from synth.exact.proofs import MOST_STEPS, small
+from synth.exact.starts import resized, starts
+from synth.exact.workbench import Workbench, bandwidth
+from synth.limits import Limits
+
+_EVERY_STEP_UP_TO = 12
+_VISITS = 8  # LPs spent on one point's latency
+_NEAR = 0.002  # where the LP is out of reach, a point this near the steady bound is the last
+
+
+class Survey:
+    def __init__(self, bound: Bound, limits: Limits, seed: int) -> None:
+        self.problem, self.limits, self.seed = bound.problem, limits, seed
+        self.found = Findings(bound, fewest_steps(self.problem), limits)
+        self.bench = Workbench(bound, seed) if small(self.problem) and self.found.fewest_steps else None
+        self.effort = 0.05 if self.problem.groups.size <= 16 else 0.3
+        self.overrun = 0.0  # the most seconds that building and verifying a start added to its time
+
+    def run(self, budget: Budget) -> Frontier:
+        found = self.found
+        self._start(found.bound, Limits(), budget, 0.15)
+        if not found.fewest_steps:
+            return found.frontier()
+        if not found.attains("latency"):
+            self._start(resized(found.bound, 1e-4), Limits(), budget, 0.1)
+        if self.bench:
+            decide(self.bench, found, budget.share(0.5))
+        heavy = resized(found.bound, 1e4)
+        if not self._finished(math.inf):
+            self._start(heavy, self.limits, budget, 0.15)
+        for steps in self._step_counts(budget):
+            budget.report(f"the frontier at {steps} step{'s' * (steps > 1)}")
+            if not self._finished(steps):
+                self._start(heavy, Limits(steps, self.limits.slices), budget, 0.1 if self.bench else 0.3)
+            if self.bench and steps <= MOST_STEPS and not self._finished(steps) and not budget.expired:
+                self._solve(self.bench, steps, budget.share(0.4))
+        return found.frontier()
+
+    def _start(self, bound: Bound, limits: Limits, budget: Budget, share: float) -> None:
+        before = budget.remaining
+        if self.found.least and before * (1 - share) <= self.overrun:
+            return
+        for schedule in starts(bound, limits, self.effort, self.seed, budget.share(share)):
+            self.found.add(schedule)
+            if self.bench and len(schedule) <= MOST_STEPS:
+                self.bench.packer.offer(schedule)
+        self.overrun = max(self.overrun, before * (1 - share) - budget.remaining)
+
+    def _step_counts(self, budget: Budget) -> Iterator[int]:
+        """Every number at first, then half as many again each time, up to those of the best bandwidth."""
+        found = self.found
+        last = self.limits.steps or max(found.least["bandwidth"].steps, _EVERY_STEP_UP_TO)
+        while found.fewest_steps <= last and no_sum(self.problem, found.fewest_steps, budget.share(0.1)):
+            found.fewest_steps += 1
+        steps = found.fewest_steps
+        dense = max(steps + 3, _EVERY_STEP_UP_TO if self.bench else 0)
+        while steps <= last and budget.remaining > self.overrun and not self._finished(steps - 1):
+            yield steps
+            steps = steps + 1 if steps < dense or steps == last else min(last, steps + (steps + 1) // 2)
+
+    def _finished(self, steps: float) -> bool:
+        """Whether so many steps already do as well as any number could."""
+        best = self.found.best_within(steps)
+        near = EQUAL if self.bench and steps <= _EVERY_STEP_UP_TO else _NEAR
+        return best is not None and best.terms.bandwidth <= self.found.bound.terms.bandwidth * (1 + near)
+
+    def _solve(self, bench: Workbench, steps: int, budget: Budget) -> None:
+        """The LP, at the least latency that is found; then the integer program, if slices are limited."""
+        found, most_slices, unlimited = self.found, self.limits.slices, (math.inf,) * steps
+        first = bench.packer.pack(unlimited, budget.share(0.5 if most_slices else 0.8))
+        proof = bench.packer.proof(unlimited, first)
+        found.add_proof(proof)
+        fewer = found.best_within(steps - 1)
+        if first and (fewer is None or first.value < fewer.terms.bandwidth * (1 - EQUAL)):
+            search = Quickening(bench.packer, bench.latencies, first, first.value * (1 + EQUAL), adding=False)
+            found.add(bench.realize(search.run(_VISITS, budget.share(0.5)), most_slices, budget))
+        if most_slices:
+            best = found.best_within(steps)
+            schedule, proved = bench.sliced(
+                unlimited, most_slices, proof.bandwidth, best and best.schedule, budget
+            )
+            found.add(schedule)
+            if schedule and proved:
+                found.sliced[steps] = bandwidth(schedule)
