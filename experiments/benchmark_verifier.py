@@ -1,4 +1,4 @@
-"""Seconds to verify, write and read large schedules, once compiled."""
+"""CPU seconds to verify, write and read large schedules, once compiled."""
 
 import tempfile
 import time
@@ -23,9 +23,9 @@ CASES = (
 def best_of_two(work: Callable[[], object]) -> str:
     seconds = []
     for _ in range(2):
-        start = time.perf_counter()
+        start = time.process_time()
         work()
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.process_time() - start)
     return f"{min(seconds):.2g} s"
 
 

@@ -34,6 +34,8 @@ class Buffers:
     def __init__(self, problem: Problem, slices: int, in_place: bool) -> None:
         self._problem, self._slices, self._in_place = problem, slices, in_place
         self._latest: dict[tuple[int, int], Cell] = {}
+        self._wanted = [self._wanted_blocks(gpu) for gpu in range(problem.n)]
+        self._spare = problem.blocks * slices
 
     def moves(self, steps: list[list[Message]]) -> Iterator[Move]:
         """All moves, in an order in which they could run one after another."""
@@ -51,13 +53,13 @@ class Buffers:
         for (sender, receiver, adds), chunks in carried.items():
             for chunk in sorted(chunks):
                 addend, home = self._cell(receiver, chunk) if adds else None, self._home(receiver, chunk)
-                spare = "s", self._problem.blocks * self._slices + chunk
+                spare = "s", self._spare + chunk
                 dst = self._latest[receiver, chunk] = spare if read.get((receiver, chunk)) == home else home
                 yield Move(sender, receiver, read[sender, chunk], dst, addend)
 
     def _last_copies(self) -> Iterator[Move]:
         for gpu in range(self._problem.n):
-            for block in self._wanted_blocks(gpu):
+            for block in self._wanted[gpu]:
                 for chunk in range(block * self._slices, (block + 1) * self._slices):
                     if (src := self._cell(gpu, chunk)) != (dst := self._output(chunk)):
                         yield Move(gpu, gpu, src, dst, None)
@@ -68,7 +70,7 @@ class Buffers:
     def _home(self, gpu: int, chunk: int) -> Cell:
         """In place, an alltoall's output lies over other chunks that may not have left yet."""
         taken = self._in_place and self._problem.collective.pairwise
-        wanted = chunk // self._slices in self._wanted_blocks(gpu)
+        wanted = chunk // self._slices in self._wanted[gpu]
         return self._output(chunk) if wanted and not taken else ("s", chunk)
 
     def _wanted_blocks(self, gpu: int) -> range:

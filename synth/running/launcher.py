@@ -117,12 +117,12 @@ def _end_with_caller() -> None:
 
 
 def _cause(folder: Path, statuses: list[int | None]) -> RankFailed:
-    """A process that died without a word, or else the first error, or else one that never ended."""
+    """A process that died without a word, or the only one that never ended, or else the first error."""
     for process, status in enumerate(statuses):
         if status and not (folder / f"error{process}").exists():
             return RankFailed(process, _ending(status))
     errors = [folder / f"error{process}" for process, status in enumerate(statuses) if status]
-    if errors:
+    if errors and statuses.count(None) != 1:
         return _fetch(min(errors, key=lambda path: path.stat().st_mtime_ns))
     return RankFailed(statuses.index(None), "stopped answering")
 
