@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from solvers.budget import Budget, Progress
-from synth.bounds import Bound
-from synth.certificate import terms
+from synth.bounds import Bound, quick_bound
+from synth.certificate import bandwidth_term, terms
 from synth.errors import InvalidSchedule
 from synth.limits import default_time_limit, require_whole
 from synth.problem import Problem, require_connected
@@ -26,6 +26,9 @@ from synth.verifier import check
 from topologies.errors import InputError, quoted
 from topologies.files import FilePath
 from topologies.units import Quantity, parse_time
+
+_EFFORT = 0.15  # of a synthesis from nothing
+_GOOD_ENOUGH = 1.005  # times the bound: rerouting that comes so near needs no search
 
 
 def repair(
@@ -58,25 +61,34 @@ def repair(
     require_connected(problem)
     if journal and (found := _looked_up(journal, schedule.problem, failure, problem)):
         return found
-    return repaired(schedule, problem, Budget(seconds or default_time_limit(problem), progress), seed, 1.0)[0]
+    usual = default_time_limit(problem)
+    effort = _EFFORT * max(1.0, (seconds or usual) / usual)
+    return repaired(schedule, problem, Budget(seconds or usual, progress), seed, min(effort, 1.0))[0]
 
 
 def repaired(
     healthy: Schedule, problem: Problem, budget: Budget, seed: int, effort: float
 ) -> tuple[Result, float | None]:
     """The best schedule for a damaged problem that is connected, and the cost of merely rerouting."""
-    detour = rerouted(healthy, problem)
-    same_ranks = problem.groups.shape == healthy.problem.groups.shape
-    result = solve(problem, budget, seed=seed, effort=effort, start=healthy if same_ranks else None)
-    if detour and detour[1] <= result.cost:
-        result = replace(result, schedule=detour[0], cost=detour[1], method="rerouted")
-    proof = result.proof
-    if not proof.tight and healthy.prices is not None:
-        old, new = healthy.problem.network, problem.network
-        prices = carried_prices(healthy.prices, old, new, renumbering(old, new))
-        proof = max(proof, Bound(problem, terms(problem, prices), prices, False), key=lambda one: one.value)
-    schedule = replace(result.schedule, prices=proof.prices)
-    return replace(result, schedule=schedule, proof=proof), detour[1] if detour else None
+    detour, proof = rerouted(healthy, problem), _carried_bound(healthy, problem)
+    results = [Result(*detour, "rerouted", proof, {})] if detour else []
+    if not results or results[0].ratio > _GOOD_ENOUGH:
+        results.append(solve(problem, budget, seed=seed, effort=effort, start=healthy))
+        proof = max(results[-1].proof, proof, key=lambda one: one.value)
+    best = min(results, key=lambda result: result.cost)
+    best = replace(best, schedule=replace(best.schedule, prices=proof.prices), proof=proof)
+    return best, detour[1] if detour else None
+
+
+def _carried_bound(healthy: Schedule, problem: Problem) -> Bound:
+    """The better of a cut and the healthy prices, by which no failure of a link shows a lower bound."""
+    proof = quick_bound(problem)
+    if proof.tight or healthy.prices is None:
+        return proof
+    old, new = healthy.problem.network, problem.network
+    prices = carried_prices(healthy.prices, old, new, renumbering(old, new))
+    found = proof.terms._replace(bandwidth=bandwidth_term(problem, prices))
+    return Bound(problem, found, prices, False) if found.total > proof.value else proof
 
 
 def _looked_up(journal: Journal, healthy: Problem, failure: Failure, problem: Problem) -> Result | None:
