@@ -86,15 +86,15 @@ class BruteForce:
         into, paths = [[] for _ in group], [(rank,) for rank in group]
         for path in paths:
             end = path[-1]
-            if len(path) > 1 and end in group:
-                if sum(self.links[hop][1] for hop in pairwise(path)) <= limit * (1 + 1e-9):
-                    into[group.index(end)].append((group.index(path[0]), path))
+            quick = sum(self.links[hop][1] for hop in pairwise(path)) <= limit * (1 + 1e-9)
+            if len(path) > 1 and end in group and quick:
+                into[group.index(end)].append((group.index(path[0]), path))
             if len(path) == 1 or nodes[end]["kind"] == "switch" or nodes[end].get("forwards"):
                 paths += [(*path, b) for a, b in self.links if a == end and b not in path]
         return into
 
     def _journeys(self, n, holders, wanters, routes, adds):
-        """A state is the contributions that each rank holds. Journeys that load more than another are dropped."""
+        """A state is the contributions that each rank holds. A journey that loads more than another goes."""
         whole = frozenset(holders)
         states = {tuple(frozenset({p}) & whole for p in range(n)): [Counter()]}
         for step in range(self.steps):

@@ -22,7 +22,10 @@ def decide(bench: Workbench, found: Findings, budget: Budget) -> None:
             return
         budget.report(f"whether the bound is attainable in {len(caps)} steps")
         proof = bench.packer.proof(caps)
-        if proof.bandwidth <= found.ceiling or not found.attains("latency"):
+        open_ = proof.bandwidth <= found.ceiling
+        if open_ and not bench.packer.tractable(len(caps)):
+            return
+        if (open_ or not found.attains("latency")) and bench.packer.tractable(len(caps)):
             proof = _examine(bench, found, caps, budget, in_full=not proofs)
         proofs.append(proof)
     found.splits = proofs if complete else None
@@ -44,9 +47,7 @@ def _build(bench: Workbench, found: Findings, packing: Packing, budget: Budget) 
     found.add(bench.realize(packing, None, budget))
     if found.attains("total") or packing.value > found.bound.terms.bandwidth * (1 + OPTIMAL):
         return
-    if bench.problem.collective.adds:
-        added = bench.packer.pack(packing.caps, budget.share(0.5), adding=True)
-        found.add(added and bench.realize(added, None, budget, adding=True))
+    found.add(bench.balanced(packing, None, budget.share(0.5)))
     if bench.problem.overhead and not found.attains("total"):
         best = found.least["total"].schedule
         found.add(bench.cheaper(packing.caps, 2, packing.value, best, budget.share(0.3)))

@@ -58,7 +58,7 @@ class Findings:
         if (held := self.least.get(name)) is None:
             return True
         new, old = getattr(entry.terms, name), getattr(held.terms, name)
-        return entry.steps < held.steps if math.isclose(new, old, rel_tol=1e-12) else new < old
+        return entry.steps < held.steps if math.isclose(new, old, rel_tol=EQUAL / 5) else new < old
 
     def add_proof(self, proof: StepBound) -> None:
         """Keep a bound for K steps. Its prices, added up over the steps, may also raise the steady bound."""

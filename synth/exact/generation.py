@@ -18,7 +18,7 @@ from synth.bounds import Bound
 from synth.certificate.timed.hops import ROUNDING, Hops
 from synth.exact.folding import Folding
 from synth.exact.plans import Served
-from synth.exact.pricing import Pricer
+from synth.exact.pricing import Pricer, is_exact
 from synth.problem import Collective
 from topologies.compiled import Floats, Ints
 
@@ -45,7 +45,7 @@ class Packing:
     """A mixture of plans. `value` is its bandwidth term, and if asked for its reduction term too.
 
     `latencies` is that of each step's slowest route, and `prices` are candidates for the proof, best first.
-    It is `settled` if the search ended for lack of better plans.
+    It is `settled` if no plan could lower its value.
     """
 
     value: float
@@ -226,7 +226,7 @@ class Generation:
             self.caps,
             latencies,
             tuple(self._per_byte(rows)[:, self.folding.link_orbit] for rows in (mixed.prices, self.centre)),
-            mixed.value <= max(self.floor, self.estimate) * (1 + 1e-7),
+            mixed.value <= max(self.floor, self.estimate * is_exact(self.problem)) * (1 + 1e-7),
             [options[number] for number in quick],
             weights[quick],
             self.meter,

@@ -49,7 +49,7 @@ def improve(
         return None
     bench = Workbench(bound, seed)
     steps = _useful_steps(bench, fewest, max_steps, start)
-    if steps > MOST_STEPS or (start and len(start) > steps):
+    if steps > MOST_STEPS or (start and not bench.packer.tractable(steps)):
         return None
     if start:
         bench.packer.offer(start)

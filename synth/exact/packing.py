@@ -11,10 +11,11 @@ from synth.bounds import Bound
 from synth.exact.folding import Folding, large_group
 from synth.exact.generation import EQUAL, Caps, Generation, Packing
 from synth.exact.plans import Demands, Served
-from synth.exact.proofs import StepBound
+from synth.exact.proofs import MOST_STEPS, StepBound
 from synth.schedule import Schedule
 
 _MOST_START_MOVES = 60_000
+_MOST_TREE_ROWS, _MOST_PATH_ROWS = 900, 6_000  # a tree is a much denser column than a path
 
 
 class Packer:
@@ -25,6 +26,13 @@ class Packer:
         self.folding = Folding(Demands(self.problem), large_group(self.problem))
         self.dice = np.random.default_rng(seed)
         self.known: dict[Served, None] = {}  # a set that keeps its order
+
+    def tractable(self, steps: int) -> bool:
+        """Whether the LP for so many steps is small enough to be worth starting."""
+        rows = steps * self.folding.link_orbits + len(self.folding.leaders)
+        return steps <= MOST_STEPS and rows <= (
+            _MOST_PATH_ROWS if self.problem.collective.pairwise else _MOST_TREE_ROWS
+        )
 
     def offer(self, schedule: Schedule) -> None:
         """Let later searches start from a schedule's plans."""

@@ -14,7 +14,7 @@ from synth.certificate.timed.paths import cheapest_paths
 from synth.certificate.timed.subsets import MOST_SUM_RANKS, MOST_TREE_RANKS, cheapest_sum, cheapest_trees
 from synth.exact.formulas import Hop, any_sum
 from synth.exact.plans import Demands, Move, Plan, Route, Served
-from synth.problem import Collective
+from synth.problem import Collective, Problem
 from topologies.compiled import Bools, Floats, Ints
 
 _ALWAYS_EXACT = 10  # ranks
@@ -22,11 +22,14 @@ _ROOTS = 3  # tried at a time for an AllReduce
 _SEARCH_WORK = 0.3
 
 
-class Pricer:
-    """Plans for one group. Position v pays `adding[t, v]` for a byte that it adds in step t.
+def is_exact(problem: Problem) -> bool:
+    """Whether a thorough search finds the cheapest plan, switch trees apart."""
+    most = MOST_SUM_RANKS if problem.collective is Collective.ALLREDUCE else MOST_TREE_RANKS
+    return problem.collective.pairwise or problem.n <= most
 
-    A `thorough` search is exact wherever the certificate is.
-    """
+
+class Pricer:
+    """Plans for one group. Position v pays `adding[t, v]` for a byte that it adds in step t."""
 
     def __init__(
         self, hops: Hops, adding: Floats, thorough: bool, dice: np.random.Generator, budget: Budget

@@ -171,7 +171,7 @@ class _Model:
         return links, adders
 
     def _meter(self, rows: _Loads) -> tuple[list[int], float]:
-        """For each step a variable of the objective that no row exceeds, and the seconds that it counts in."""
+        """For each step a variable of the objective that no row exceeds; and its unit, in seconds."""
         times = np.array(list({time for row in rows.values() for time in row.values() if time}))
         if not len(times):
             return [], 1.0

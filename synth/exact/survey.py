@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from solvers.budget import Budget
 from synth.bounds import Bound
@@ -14,9 +15,9 @@ from synth.exact.generation import EQUAL
 from synth.exact.latency import Quickening
 from synth.exact.limited import no_sum
 from synth.exact.points import Frontier
-from synth.exact.proofs import MOST_STEPS, small
+from synth.exact.proofs import small
 from synth.exact.starts import resized, starts
-from synth.exact.workbench import Workbench, bandwidth
+from synth.exact.workbench import OPTIMAL, Workbench, bandwidth
 from synth.limits import Limits
 
 _EVERY_STEP_UP_TO = 12
@@ -33,8 +34,8 @@ class Survey:
         self.overrun = 0.0  # the most seconds that building and verifying a start added to its time
 
     def run(self, budget: Budget) -> Frontier:
-        found = self.found
-        self._start(found.bound, Limits(), budget, 0.15)
+        found, share = self.found, 0.15 if self._exact(self.found.fewest_steps) else 0.5
+        self._start(found.bound, Limits(), budget, share)
         if not found.fewest_steps:
             return found.frontier()
         if not found.attains("latency"):
@@ -43,14 +44,19 @@ class Survey:
             decide(self.bench, found, budget.share(0.5))
         heavy = resized(found.bound, 1e4)
         if not self._finished(math.inf):
-            self._start(heavy, self.limits, budget, 0.15)
+            self._start(heavy, self.limits, budget, share)
         for steps in self._step_counts(budget):
             budget.report(f"the frontier at {steps} step{'s' * (steps > 1)}")
             if not self._finished(steps):
-                self._start(heavy, Limits(steps, self.limits.slices), budget, 0.1 if self.bench else 0.3)
-            if self.bench and steps <= MOST_STEPS and not self._finished(steps) and not budget.expired:
+                self._start(
+                    heavy, Limits(steps, self.limits.slices), budget, 0.1 if self._exact(steps) else 0.3
+                )
+            if self.bench and self._exact(steps) and not self._finished(steps) and not budget.expired:
                 self._solve(self.bench, steps, budget.share(0.4))
         return found.frontier()
+
+    def _exact(self, steps: int) -> bool:
+        return self.bench is not None and self.bench.packer.tractable(steps)
 
     def _start(self, bound: Bound, limits: Limits, budget: Budget, share: float) -> None:
         before = budget.remaining
@@ -58,7 +64,7 @@ class Survey:
             return
         for schedule in starts(bound, limits, self.effort, self.seed, budget.share(share)):
             self.found.add(schedule)
-            if self.bench and len(schedule) <= MOST_STEPS:
+            if self.bench and self._exact(len(schedule)):
                 self.bench.packer.offer(schedule)
         self.overrun = max(self.overrun, before * (1 - share) - budget.remaining)
 
@@ -89,7 +95,11 @@ class Survey:
         fewer = found.best_within(steps - 1)
         if first and (fewer is None or first.value < fewer.terms.bandwidth * (1 - EQUAL)):
             search = Quickening(bench.packer, bench.latencies, first, first.value * (1 + EQUAL), adding=False)
-            found.add(bench.realize(search.run(_VISITS, budget.share(0.5)), most_slices, budget))
+            packing = search.run(_VISITS, budget.share(0.5))
+            settled = packing.value <= proof.bandwidth * (1 + OPTIMAL)
+            packing = replace(packing, caps=tuple(packing.latencies.tolist()), settled=settled)
+            found.add(bench.realize(packing, most_slices, budget))
+            found.add(bench.balanced(packing, most_slices, budget.share(0.3)))
         if most_slices:
             best = found.best_within(steps)
             schedule, proved = bench.sliced(

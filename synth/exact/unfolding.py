@@ -52,7 +52,7 @@ def unfold(folding: Folding, shares: Mapping[Served, float]) -> Unfolded:
 
     element, original = np.divmod(first, len(shares))
     served = demand.ravel()[first]
-    share = np.bincount(same.ravel(), np.tile(list(shares.values()), len(demand)))
+    share = np.bincount(same.ravel(), np.tile(list(shares.values()), len(demand))).astype(float)
     share /= np.bincount(served, share)[served]
     counts = np.diff(move_start)[original]
     plan, move = np.repeat(np.arange(len(first)), counts), spans(move_start[original], counts)

@@ -18,6 +18,7 @@ from synth.verifier import cost, step_costs
 OPTIMAL = 1e-6  # the part by which a schedule may exceed a proof and be called optimal
 
 _MOST_MOVES = 3_000_000
+_ROUGHLY = 1e-3  # the part that rounding may lose where nothing is proved
 _PLAIN_SLICES = 24
 _MOST_EXACT_SLICES = 32
 _WORK = 4.0  # CP-SAT's deterministic seconds for one number of slices
@@ -41,11 +42,12 @@ class Workbench:
     ) -> Schedule | None:
         """A packing as a schedule, unless it unfolds into too many moves.
 
-        A vertex of the LP can need millions of slices where six would do, so simpler optima are sought.
+        Only a settled packing is matched exactly. A vertex of the LP can need millions of slices where six
+        would do, so simpler optima are sought.
         """
         if sum(len(plan) for _, plan in packing.shares) * len(self.packer.folding.elements) > _MOST_MOVES:
             return None
-        folding, tolerance = self.packer.folding, EQUAL / 10 if packing.settled else 1e-4
+        folding, tolerance = self.packer.folding, EQUAL / 10 if packing.settled else _ROUGHLY
         schedule = Rounding(folding, packing.shares, adding).fewest(tolerance, most_slices)
         if not packing.settled or (schedule.slices <= _PLAIN_SLICES and not most_slices):
             return schedule
@@ -61,6 +63,13 @@ class Workbench:
             if plain := slicer.solve(slices, caps, (seconds, seconds), 0.3, budget, symmetric=True).schedule:
                 return _plainer(schedule, plain, adding)
         return schedule
+
+    def balanced(self, packing: Packing, most_slices: int | None, budget: Budget) -> Schedule | None:
+        """For a collective that adds: the least bandwidth and reduction terms in sum, within the same caps."""
+        if not (self.problem.collective.adds and self.problem.gamma and packing.settled):
+            return None
+        added = self.packer.pack(packing.caps, budget.share(0.7), adding=True)
+        return self.realize(added, most_slices, budget, adding=True) if added else None
 
     def sliced(
         self, caps: Caps, most_slices: int, floor: float, best: Schedule | None, budget: Budget

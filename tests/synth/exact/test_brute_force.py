@@ -79,7 +79,7 @@ def case(name, kind, steps):
 
 @pytest.mark.parametrize(("name", "kind", "steps"), CASES)
 def test_the_lp_meets_its_proof_at_the_optimum_for_any_slicing(name, kind, steps):
-    problem, brute, bench = case(name, kind, steps)
+    _, brute, bench = case(name, kind, steps)
     optimum, caps = brute.free(), (INF,) * steps
     packing = bench.packer.pack(caps, Budget())
     schedule = bench.realize(packing, None, Budget())

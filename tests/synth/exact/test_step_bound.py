@@ -2,6 +2,7 @@
 
 import json
 import math
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -33,9 +34,7 @@ def test_no_schedule_pays_less_than_the_bound_of_any_prices(file, seed):
     for step, transfers in enumerate(file["steps"]):
         for one in transfers:
             chunks = [chunk // file["slices"] for a, b in one["chunks"] for chunk in range(a, b)]
-            for hop in {
-                hop for route in reference.routes_of(one) for hop in zip(route, route[1:], strict=False)
-            }:
+            for hop in {hop for route in reference.routes_of(one) for hop in pairwise(route)}:
                 loads[step, links.index(hop)] += problem.block_bytes[chunks].sum() / file["slices"]
     prices = rng.random(loads.shape) * np.where(loads > 0, 1, 100)
     paid = (loads * prices).sum(axis=1) / (prices @ problem.network.capacity)
