@@ -14,7 +14,7 @@ _FORMAT = "synth-placement"
 
 def read_ranks(path: FilePath, network: Network) -> list[str]:
     """A JSON list of ids, an object with one under "ranks", or ids as plain text."""
-    text = cleaned(read_text(path))
+    text = re.sub(r"(?m)^[^\S\n]*(?:#|//|sep=).*", "", cleaned(read_text(path)))
     with located(path):
         names = _json(text) if text.lstrip().startswith(("[", "{")) else _plain(text, network)
         if not names:

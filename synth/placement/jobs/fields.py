@@ -36,7 +36,9 @@ class Fields:
 
     def number(self, key: str, default: float | None = None, *, zero: bool = False) -> float:
         value = self.get(key, default)
-        if type(value) not in (int, float) or not (0 < value <= _LARGEST or (zero and value == 0)):
+        if type(value) not in (int, float):
+            raise InputError(f"{key}: {quoted(value)} must be a number, without quotes")
+        if not (0 < value <= _LARGEST or (zero and value == 0)):
             least = "from 0" if zero else "above 0 and"
             raise InputError(f"{key}: {quoted(value)} must be a number {least} up to the limit of 1e18")
         return value

@@ -16,6 +16,7 @@ from synth.placement.jobs.transformer import read_transformer
 from synth.problem import Collective, size_matrix
 from topologies.errors import InputError, located, quoted, suggestion
 from topologies.files import FilePath, read_text
+from topologies.pasted import cleaned
 
 EXAMPLES = {path.stem: path for path in sorted(Path(__file__).with_name("examples").glob("*.toml"))}
 MAX_DIMENSIONS = 16
@@ -58,7 +59,7 @@ def _read_job(source: FilePath, ranks: int | None, budget: Budget) -> Job:
     text = read_text(EXAMPLES[str(source).lower()] if _is_example(source) else source, _MAX_BYTES)
     with located(source):
         try:
-            document = tomllib.loads(text)
+            document = tomllib.loads(cleaned(text))
         except ValueError as error:
             raise InputError(f"not valid TOML: {error}") from None
         except RecursionError:

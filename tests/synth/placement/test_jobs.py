@@ -43,6 +43,11 @@ def test_a_written_job(load):
     assert job.dimensions[1].traffic[0].matrix(3).tolist() == [[0, 5, 0], [5, 0, 5], [0, 5, 0]]
 
 
+def test_a_job_pasted_from_a_page(load):
+    text = DIMENSION.format('collective = "allreduce", size = "1MB"')
+    assert phases(load(f"```toml\n{text}```\n".replace("\n", "\r"))) == phases(load(text))
+
+
 def test_a_dense_model(load):
     job = load(MODEL.format(model="", parallel="tensor = 2\npipeline = 4\ndata = 8\ninterleave = 2"))
     activations, microbatches = 2 * 2048 * 1024, 8
@@ -129,6 +134,7 @@ def test_the_dlrm_scales_until_its_tables_no_longer_fit():
     ("text", "message"),
     [
         ("", "found none"),
+        ('[[dimension]]\nname = "a"\nsize = "4"', "without quotes"),
         ("[[dimension]", "not valid TOML"),
         ("a = " + "[" * 5000, "nested past the limit"),
         ("version = 2\n" + DIMENSION.format(""), "version: expected 1"),

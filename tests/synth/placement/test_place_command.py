@@ -140,6 +140,7 @@ def test_bad_input(run, arguments, message):
         '{"format": "synth-placement", "version": 1, "ranks": ["node7", "node8"]}',
         "\ufeff# free today\r\nnode7/gpu0\r\n\r\nnode7/gpu1\r\nnode8\r\n",
         "$ sinfo -h -t idle -o %N\nnode[7-8]\n",
+        '// free today\n["node7", "node8"]',
         "node7/gpu0, node7/gpu1; node8",
     ],
 )

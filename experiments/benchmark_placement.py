@@ -1,0 +1,99 @@
+"""Placement: cost and wall time at scale, and the search against its rivals.
+
+Run with `scale` or `rivals` for one table alone.
+"""
+
+import itertools
+import json
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import measure
+import numpy as np
+from measure import print_table
+
+sys.path.append(str(Path(__file__).resolve().parents[1]))
+
+import synth
+import topologies
+from tests.jobs import axis_assignments, three_dimensions
+from tests.networks import shuffled
+from tests.placing import cheapest_rival, posed
+
+# The network, the ranks of Llama 3 405B, the share of the network that is free, and further options.
+SCALE = [
+    ("torus:8x8x8", 512, 1.0, ()),
+    ("torus:8x8x8", 512, 1.0, ("--fail", "r0,r1")),
+    ("torus:8x8x8", 256, 0.7, ()),
+    ("dgx-h100:64", 512, 1.0, ()),
+    ("dgx-h100:64", 256, 0.7, ()),
+    ("torus:16x16x16", 4096, 1.0, ()),
+    ("dgx-h100:512", 4096, 1.0, ()),
+]
+# The network, and the job's tp, pp and dp.
+RIVALS = [
+    ("dgx1", (2, 2, 2)),
+    ("mesh:2x4", (2, 4, 1)),
+    ("random:8,degree=3,mixed,forwards", (2, 2, 2)),
+    ("torus:4x4", (4, 2, 2)),
+    ("mesh:4x6", (4, 2, 3)),
+    ("torus:4x4x4", (8, 2, 4)),
+]
+
+
+def scale() -> Iterator[list[object]]:
+    measure.synth("place", "torus:3x4", "llama3-405b")  # compiles
+    for spec, ranks, share, options in SCALE:
+        network = topologies.load(spec)
+        free = np.random.default_rng(0).permutation(network.ranks)[: round(share * len(network.ranks))]
+        with tempfile.TemporaryDirectory() as folder:
+            listed = Path(folder, "free.json")
+            listed.write_text(json.dumps([network.ids[node] for node in free]))
+            run = measure.synth(
+                "place", spec, "llama3-405b", f"--ranks={ranks}", f"--free={listed}", *options
+            )
+        cost = run.answer["cost"]
+        yield [
+            f"`{' '.join([spec, *options])}`" + (f", {share:.0%} free" if share < 1 else ""),
+            ranks,
+            f"{cost:.3f} s",
+            f"{run.answer['bound'] / cost:.2f}",
+            *("-" if other is None else f"{other / cost:.2f}" for other in run.answer["baselines"].values()),
+            f"{run.seconds:.0f} s",
+            f"{run.megabytes:.0f} MB",
+        ]
+
+
+def rivals() -> Iterator[list[object]]:
+    for spec, shape in RIVALS:
+        network, job = topologies.load(spec), three_dimensions(*shape)
+        found = synth.place(network, job, baselines=False)
+        if job.ranks == 8:
+            kind, others = "all", itertools.permutations(found.ranks)
+        else:
+            kind, others = (
+                "axes",
+                axis_assignments(shape, [int(side) for side in spec.split(":")[1].split("x")]),
+            )
+        alone = [
+            synth.synthesize(network, name, **keywords).cost for _, name, keywords in posed(job, found.ranks)
+        ]
+        yield [
+            f"`{spec}`",
+            job.describe(),
+            kind,
+            f"{found.cost / cheapest_rival(network, job, others, found.cost):.3f}",
+            f"{max(phase.cost / cost for phase, cost in zip(found.phases, alone, strict=True)):.3f}",
+            f"{synth.place(shuffled(network), job, baselines=False).cost / found.cost:.3f}",
+        ]
+
+
+if __name__ == "__main__":
+    wanted = sys.argv[1:] or ["scale", "rivals"]
+    if "scale" in wanted:
+        baselines = ["row-major", "Megatron", "tiled", "random"]
+        print_table(["network", "ranks", "cost", "bound", *baselines, "time", "memory"], scale())
+    if "rivals" in wanted:
+        print_table(["network", "job", "rivals", "over best rival", "worst phase", "renamed"], rivals())
