@@ -53,20 +53,16 @@ class Pricer:
                 self._results[key] = effort, best
             return self.task.counts[request[0]] * best.cost
 
-        distinct = {self._key(request): request for request in requests}
-        known_first = sorted(distinct, key=lambda key: key not in self._results)
-        found = dict(
-            zip(known_first, _in_parallel(cost, [distinct[k] for k in known_first], budget), strict=True)
-        )
-        return [found[self._key(request)] for request in requests]
+        return _in_parallel(cost, requests, budget)
 
     def results(self, seats: Ints) -> list[Result]:
         """For a placement whose phases all have their `costs`."""
         return [self._results[self._key(request)][1] for request in self.requests(seats)]
 
-    def forget(self) -> None:
-        """Free the schedules' memory."""
-        self._results.clear()
+    def keep(self, *placements: Ints | None) -> None:
+        """Free the memory of all other schedules."""
+        keys = {self._key(one) for seats in placements if seats is not None for one in self.requests(seats)}
+        self._results = {key: found for key, found in self._results.items() if key in keys}
 
     def requests(self, seats: Ints) -> list[Request]:
         return [(stage, seats) for stage in range(len(self.task.stages))]

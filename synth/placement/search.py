@@ -89,17 +89,18 @@ class Search:
 
     def _price_usual(self, budget: Budget) -> None:
         """A cost is infinite where groups are cut apart, or no time is left."""
-        pricer = self.pricer
+        pricer, effort = self.pricer, 1.0 if self.task.job.ranks <= _SMALL else _BASELINE_EFFORT
         self.usual_costs = dict.fromkeys(self.usual, math.inf)
-        if budget.expired:
-            return
-        budget.report("pricing the usual placements")
-        effort = 1.0 if self.task.job.ranks <= _SMALL else _BASELINE_EFFORT
-        requests = [request for seats in self.usual.values() for request in pricer.requests(seats)]
-        costs = np.reshape(pricer.costs(requests, budget.share(0.8), effort), (len(self.usual), -1))
-        for (name, seats), cost in zip(self.usual.items(), costs.sum(axis=1).tolist(), strict=True):
+        for done, (name, seats) in enumerate(self.usual.items()):
+            if budget.expired:
+                return
+            budget.report(f"pricing the {name} placement")
+            cost = sum(
+                pricer.costs(pricer.requests(seats), budget.share(1 / (len(self.usual) - done)), effort)
+            )
             if cost < _CLOSE * self.cost and not budget.expired:
                 cost = sum(pricer.costs(pricer.requests(seats), budget.share(0.7)))
             self.usual_costs[name] = float(cost)
             if cost < self.cost:
                 self.best, self.cost = seats, cost
+            pricer.keep(seats, self.best)

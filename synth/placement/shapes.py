@@ -88,7 +88,7 @@ def rank_shapes(
         race.first(budget.share(1 / min(len(jobs) - done, _SYNTHESIZED / 2)))
         if race.best is not None:
             shapes.append(replace(shape, ranks=site.ids(race.best), cost=race.cost))
-        race.pricer.forget()
+        race.pricer.keep()
     if not shapes:
         raise InputError("no shape was found whose groups are all connected")
     return sorted(shapes, key=lambda shape: (shape.cost is None, shape.cost or 0, shape.estimate))
