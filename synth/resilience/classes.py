@@ -126,4 +126,4 @@ def _free_ranks(problem: Problem, given_groups: bool) -> Ints:
     ranks = problem.network.ranks
     if given_groups or problem.sizes is not None or problem.n == 1:
         return ranks[problem.group_of[ranks] < 0]
-    return np.delete(ranks, problem.root) if problem.collective.rooted else ranks
+    return ranks[ranks != problem.groups[0, problem.root]] if problem.collective.rooted else ranks

@@ -27,7 +27,7 @@ from topologies.errors import InputError, quoted
 from topologies.files import FilePath
 from topologies.units import Quantity, parse_time
 
-_EFFORT = 0.15  # of a synthesis from nothing
+REPAIR_EFFORT = 0.15  # of a synthesis from nothing
 _GOOD_ENOUGH = 1.005  # times the bound: rerouting that comes so near needs no search
 
 
@@ -62,7 +62,7 @@ def repair(
     if journal and (found := _looked_up(journal, schedule.problem, failure, problem)):
         return found
     usual = default_time_limit(problem)
-    effort = _EFFORT * max(1.0, (seconds or usual) / usual)
+    effort = REPAIR_EFFORT * max(1.0, (seconds or usual) / usual)
     return repaired(schedule, problem, Budget(seconds or usual, progress), seed, min(effort, 1.0))[0]
 
 

@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
@@ -8,7 +9,8 @@ import synth
 import topologies
 from synth import Failure, InputError
 from synth.cli import main
-from synth.resilience import sweep_from
+from synth.resilience import sweep_from, sweeping
+from synth.resilience.repairing import repaired
 from tests import reference
 from tests.networks import shuffled
 
@@ -64,6 +66,16 @@ def test_samples_give_the_distribution():
     assert (found.slowdowns["least"], found.slowdowns["worst"]) == (values[0], values[-1])
     assert found.slowdowns["median"] == values[(len(values) - 1) // 2] > 1.3
     assert found.slowdowns["mean"] == pytest.approx(sum(values) / len(values))
+
+
+def test_a_case_that_little_effort_leaves_far_from_its_bound_is_tried_again(monkeypatch):
+    def hasty(healthy, problem, budget, seed, effort):
+        result, rerouted = repaired(healthy, problem, budget, seed, effort)
+        return replace(result, cost=rerouted) if effort < 0.1 else result, rerouted
+
+    monkeypatch.setattr(sweeping, "_PLANNED_SECONDS", 0.1)
+    monkeypatch.setattr(sweeping, "repaired", hasty)
+    assert sweep("torus:3x3").worst.slowdown == pytest.approx(4 / 3, rel=0.02)
 
 
 def test_a_network_that_any_failure_splits_has_no_worst_case():
