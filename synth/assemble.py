@@ -4,7 +4,7 @@ import numpy as np
 
 from synth.problem import Problem
 from synth.schedule import Schedule, Ways
-from topologies.compiled import Ints, compiled
+from topologies.compiled import Ints, compiled, offsets
 
 
 def assemble(
@@ -23,18 +23,24 @@ def assemble(
     are joined where one ends at the start of the next, so list the moves in order of their chunks.
     """
     per_step = 2 * max(len(ways), 1)
-    key = step.astype(np.int64)
-    key *= per_step
-    key += 2 * way.astype(np.int64, copy=False)
+    key = np.multiply(step, per_step // 2, dtype=np.int64)
+    key += way
+    key <<= 1
     key += reduces
     count = int(key.max(initial=0)) + 1
     keys = None
     if count > 4 * len(key):
         keys, key = np.unique(key, return_inverse=True)
         count = len(keys)
-    used, range_start, ranges = _bucket(
-        key, count, start.astype(np.int64, copy=False), stop.astype(np.int64, copy=False)
-    )
+    start, stop = start.astype(np.int64, copy=False), stop.astype(np.int64, copy=False)
+    # A counting sort of the ranges by key. NumPy allocates: it asks for huge pages, and numba does not.
+    tally = np.zeros((count, 2), np.int64)
+    _count(key, start, stop, tally)
+    used = np.flatnonzero(tally[:, 0])
+    range_start = offsets(tally[used, 0])
+    tally[used, 0], tally[used, 1] = range_start[:-1], 0
+    ranges = np.empty((range_start[-1], 2), np.int64)
+    _place(key, start, stop, tally, ranges)
     steps, rest = np.divmod(used if keys is None else keys[used], per_step)
     step_start = np.append(np.flatnonzero(np.diff(steps, prepend=-1)), len(steps))
     return Schedule(
@@ -43,24 +49,19 @@ def assemble(
 
 
 @compiled
-def _bucket(key: Ints, count: int, start: Ints, stop: Ints) -> tuple[Ints, Ints, Ints]:
-    """A counting sort of the ranges by key that joins neighbours."""
-    size = np.zeros(count, np.int64)
-    end = np.full(count, -1, np.int64)
+def _count(key: Ints, start: Ints, stop: Ints, tally: Ints) -> None:
+    """A key's row of `tally` is its number of ranges, and one more than the end of the latest."""
     for i in range(len(key)):
-        size[key[i]] += end[key[i]] != start[i]
-        end[key[i]] = stop[i]
-    used = np.flatnonzero(size)
-    range_start = np.zeros(len(used) + 1, np.int64)
-    for t in range(len(used)):
-        range_start[t + 1] = range_start[t] + size[used[t]]
-        size[used[t]] = range_start[t] - 1  # from here on: the key's latest range
-        end[used[t]] = -1
-    ranges = np.empty((range_start[-1], 2), np.int64)
+        tally[key[i], 0] += tally[key[i], 1] != start[i] + 1
+        tally[key[i], 1] = stop[i] + 1
+
+
+@compiled
+def _place(key: Ints, start: Ints, stop: Ints, tally: Ints, ranges: Ints) -> None:
+    """Like `_count`, from each key's first place in `ranges`."""
     for i in range(len(key)):
         k = key[i]
-        if end[k] != start[i]:
-            size[k] += 1
-            ranges[size[k], 0] = start[i]
-        end[k] = ranges[size[k], 1] = stop[i]
-    return used, range_start, ranges
+        if tally[k, 1] != start[i] + 1:
+            ranges[tally[k, 0], 0] = start[i]
+            tally[k, 0] += 1
+        ranges[tally[k, 0] - 1, 1], tally[k, 1] = stop[i], stop[i] + 1

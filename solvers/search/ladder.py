@@ -58,10 +58,12 @@ class Ladder(Generic[Plan]):
         self.surcharge: Callable[[Plan], float] = surcharge
         self.seeds = np.random.default_rng(seed)
 
-    def climb(self, plan: Plan) -> Iterator[Found[Plan]]:
+    def climb(self, openings: list[Plan]) -> Iterator[Found[Plan]]:
         """The best plan of each rung, for as long as there is work left and something to gain."""
         aim, left, growth = self.aim, self.aim.work, 1.0
-        found = self._rung([plan], int(np.clip(left / plan.work / 4, 1.6 * _FEWEST, _SKETCH)), None)
+        work = openings[0].work  # a lone opening is often good enough at once, and rivals need time to part
+        sweeps = min(left / work, 50) if len(openings) > 1 else min(2e8 / work, _SKETCH)
+        found = self._rung(openings, max(8, int(sweeps)), None)
         while True:
             yield found
             left -= found.work
@@ -82,14 +84,17 @@ class Ladder(Generic[Plan]):
             growth = 1.25 if found.plan.steps > choices[0] else 1.0
 
     def _rung(self, rivals: list[Plan], sweeps: int, multipliers: Floats | None) -> Found[Plan]:
+        quick = sweeps * rivals[-1].work < 5e7  # then it is as well to go on past the goal
+        goal = self.aim.bound * (1 + 1e-9) if quick else self.aim.goal
+
         def attempt(plan: Plan, seed: int) -> Found[Plan]:
-            found = negotiate(plan, self.resources, sweeps, self.aim.goal, seed, self.budget, multipliers)
+            found = negotiate(plan, self.resources, sweeps, goal, seed, self.budget, multipliers)
             extra = self.surcharge(found.plan)
             return replace(found, cost=found.cost + extra, delay=found.delay + extra)
 
         with ThreadPoolExecutor(2) as pool:
             results = list(pool.map(attempt, rivals, self.seeds.integers(2**62, size=len(rivals)).tolist()))
-        best = min(results, key=lambda found: max(found.cost, self.aim.goal))
+        best = min(results, key=lambda found: max(found.cost, goal))
         return replace(best, work=max(found.work for found in results))
 
     def _more_steps(self, found: Found[Plan], growth: float) -> list[int]:

@@ -83,7 +83,8 @@ class _Talks(Generic[Plan]):
         ledger = self.ledger
         ledger.reprice(stiffness, 0.0)
         ledger.fix()
-        patience = _PATIENCE * (allowed - self.work)
+        allowed = max(allowed, self.work + 6 * self.plan.work)
+        patience = max(_PATIENCE * (allowed - self.work), 0.7 * self.plan.work)
         least, since = math.inf, self.work
         while self.work < allowed and not self.over:
             self._sweep(stiffness, 0.15, _CALM)

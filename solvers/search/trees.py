@@ -8,6 +8,7 @@ serves both: the only tie between them is that a root cannot send the sum before
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -65,12 +66,13 @@ class Trees:
     def slices(self) -> int:
         return int(self.hop.shape[1])
 
-    @property
+    @cached_property
     def work(self) -> float:
         """About the nanoseconds of one sweep."""
         tried = min(len(self.hops.source) / (len(self.hops.first) - 1), regrowth.ALWAYS + regrowth.SAMPLED)
         length = len(self.hops.uses) / len(self.hops.source)
-        return self.hop.size * (85 + tried * (9 + 1.5 * length))
+        forks = np.count_nonzero(self.hops.trunk >= 0) / len(self.hops.source)
+        return self.hop.size * (85 + 300 * min(1, 8 * forks) + tried * (9 + 1.5 * length))
 
     def copy(self) -> Trees:
         return replace(self, hop=self.hop.copy(), step=self.step.copy())

@@ -36,9 +36,9 @@ _RESUMED_SWEEPS = 40
 _HEAT = 3  # the rungs on which models are compared
 
 
-def tolerance(problem: Problem) -> float:
+def tolerance(problem: Problem, folds: int = 1) -> float:
     """How far above the bound a search may stop. The last 1% of a large one is not worth its time."""
-    return 0.002 if problem.deliveries < 60_000 else 0.008
+    return 0.002 if problem.deliveries < 60_000 * min(folds, 16) else 0.008
 
 
 def search(
@@ -52,10 +52,11 @@ def search(
     start: Schedule | None = None,
 ) -> Schedule | None:
     """The best schedule that the engine finds within the limits, if it costs less than `below`."""
-    problem, aim = proof.problem, _aim(proof, limits, effort)
+    problem = proof.problem
+    folding = Folding(problem, problem_free_group(problem))
+    aim = _aim(proof, folding, limits, effort)
     if start is not None:
         aim = replace(aim, tolerance=0.012)
-    folding = Folding(problem, problem_free_group(problem))
     trees = tree_models(folding, proof.prices, aim.most_steps, seed)
     models = [PathModel(folding)] if problem.collective.pairwise else trees
     leader: _Climb | None = None
@@ -63,10 +64,9 @@ def search(
         plan = model.first_plan
         if plan is None or plan.steps > aim.most_steps:
             continue
-        if start is not None:
-            plan = _resumed(model, plan, start, aim)
+        openings = _openings(model, plan, start, aim)
         climb = _Climb(
-            model, _ladder(model, proof, aim, seed, budget).climb(plan), aim, below, effort, budget
+            model, _ladder(model, proof, aim, seed, budget).climb(openings), aim, below, effort, budget
         )
         climb.advance(_HEAT)
         if leader is None or climb.best.cost < leader.best.cost * (1 - GAIN):
@@ -112,7 +112,7 @@ class _Climb:
                 return
 
 
-def _aim(proof: Bound, limits: Limits, effort: float) -> Aim:
+def _aim(proof: Bound, folding: Folding, limits: Limits, effort: float) -> Aim:
     problem = proof.problem
     moves = problem.deliveries * (2 if problem.collective is Collective.ALLREDUCE else 1)
     most_slices = min(max(1, _MOST_MOVES // moves), 4096 if problem.collective.rooted else 128)
@@ -121,11 +121,20 @@ def _aim(proof: Bound, limits: Limits, effort: float) -> Aim:
         proof.value,
         proof.terms.bandwidth,
         proof.terms.reduction,
-        tolerance(problem),
+        tolerance(problem, len(folding.images)),
         min(limits.steps or _MOST_STEPS, _MOST_STEPS),
         min(limits.slices or most_slices, most_slices),
         effort * 1e9 * float(seconds),
     )
+
+
+def _openings(model: Model, first: Any, start: Schedule | None, aim: Aim) -> list[Any]:
+    """The plans of the first rung. An AllReduce also gets room to add and spread at the same time."""
+    plan = first if start is None else _resumed(model, first, start, aim)
+    roomy = min(int(2.2 * first.steps), aim.most_steps)
+    if model.folding.problem.collective is not Collective.ALLREDUCE or plan.steps >= roomy:
+        return [plan]
+    return [plan, plan.resized(roomy, plan.slices)] if first.latencies().sum() < 0.05 * aim.bound else [plan]
 
 
 def _resumed(model: Model, first: Any, start: Schedule, aim: Aim) -> Any:

@@ -13,8 +13,9 @@ from solvers.search.hops import sample_routes
 from solvers.search.trees import Hops, Trees
 from synth.assemble import assemble
 from synth.engine.folding import Folding
+from synth.engine.unfolding import joined, unfolded
 from synth.schedule import Schedule, Ways
-from topologies.compiled import Bools, Floats, Ints, compiled, offsets, spans
+from topologies.compiled import Bools, Floats, Ints, offsets, spans
 
 _QUOTA = 128  # candidate routes into each rank
 _MOST_ROUTES = 2_000_000
@@ -121,23 +122,7 @@ class TreeModel:
 
     def schedule(self, trees: Trees) -> Schedule:
         folding, routes, problem = self.folding, self.routes, self.folding.problem
-        members = problem.groups.ravel()
-        number = problem.group_of * problem.n + problem.position_of
-        owners = folding.images[:, members[trees.roots]]
-        element, model = np.divmod(np.argsort(number[owners].ravel()), len(trees.roots))
-        block = problem.position_of[owners[element, model]] * (not problem.collective.rooted)
-        step, hop, chunk = _unfold(
-            self.hops.first,
-            trees.roots,
-            trees.hop,
-            trees.step,
-            folding.images,
-            members,
-            number,
-            element,
-            model,
-            block,
-        )
+        step, hop, chunk = unfolded(folding, trees)
         adds = routes.adds[hop]
         if problem.collective.adds:
             step = np.where(adds, trees.steps - 1 - step, step)
@@ -147,7 +132,7 @@ class TreeModel:
         nodes = routes.nodes[np.where(np.repeat(routes.adds, lengths), turned, at)].astype(np.int32)
         ways = Ways(np.arange(len(lengths) + 1), routes.start, nodes)
         if (forked := self.hops.trunk[hop] >= 0).any():
-            ways, hop, kept = _join(ways, self.hops.trunk, np.flatnonzero(forked), step, hop, chunk)
+            ways, hop, kept = joined(ways, self.hops.trunk, np.flatnonzero(forked), step, hop, chunk)
             step, hop, adds, chunk = step[kept], hop[kept], adds[kept], chunk[kept]
         return assemble(problem, trees.slices, ways, step, hop, adds, chunk, chunk + 1)
 
@@ -194,65 +179,3 @@ def _quickest(model: TreeModel, prices: Floats) -> TreeModel:
         if (quick := TreeModel(model.folding, model.routes.only(np.flatnonzero(kept)))).first_plan:
             return quick
     return model
-
-
-def _join(
-    ways: Ways, trunk: Ints, moves: Ints, step: Ints, hop: Ints, chunk: Ints
-) -> tuple[Ways, Ints, Bools]:
-    """Make one switch tree of the moves that share a chunk, a step and a trunk.
-
-    Returns the ways with the trees added, each move's way, and which moves are left.
-    """
-    moves = moves[np.lexsort((hop[moves], trunk[hop[moves]], step[moves], chunk[moves]))]
-    changes = [np.diff(key, prepend=-1) != 0 for key in (chunk[moves], step[moves], trunk[hop[moves]])]
-    heads = np.flatnonzero(np.any(changes, axis=0))
-    sizes = np.diff(heads, append=len(moves))
-    way, kept = hop.copy(), np.ones(len(hop), bool)
-    kept[np.delete(moves, heads)] = False
-    routes, counts = [np.arange(len(ways))], [np.ones(len(ways), np.int64)]
-    for size in np.unique(sizes[sizes > 1]):
-        starts = heads[sizes == size]
-        branches = np.ascontiguousarray(hop[moves[starts[:, None] + np.arange(size)]])
-        _, example, number = np.unique(
-            branches.view(f"V{branches.strides[0]}"), return_index=True, return_inverse=True
-        )
-        way[moves[starts]] = sum(map(len, counts)) + number.ravel()
-        routes.append(branches[example].ravel())
-        counts.append(np.full(len(example), size))
-    route = np.concatenate(routes)
-    lengths = np.diff(ways.route_start)[route]
-    nodes = ways.nodes[spans(ways.route_start[route], lengths)]
-    return Ways(offsets(np.concatenate(counts)), offsets(lengths), nodes), way, kept
-
-
-@compiled
-def _unfold(
-    first: Ints,
-    roots: Ints,
-    hop: Ints,
-    step: Ints,
-    images: Ints,
-    members: Ints,
-    number: Ints,
-    element: Ints,
-    model: Ints,
-    block: Ints,
-) -> tuple[Ints, Ints, Ints]:
-    """Every move's step, hop and chunk: `block[i]` follows the trees of `model[i]` under `element[i]`."""
-    slices, sides, n = hop.shape[1], hop.shape[2], hop.shape[3]
-    count = len(block) * slices * sides * (n - 1)
-    steps, hops, chunks = np.empty(count, np.int16), np.empty(count, np.int32), np.empty(count, np.int64)
-    move = 0
-    for i in range(len(block)):
-        base = roots[model[i]] - roots[model[i]] % n
-        for piece in range(slices):
-            for side in range(sides):
-                for v in range(n):
-                    h = hop[model[i], piece, side, v]
-                    if h >= 0:
-                        image = number[images[element[i], members[base + v]]]
-                        shift = first[side * len(members) + image] - first[side * len(members) + base + v]
-                        steps[move], hops[move] = step[model[i], piece, side, v], h + shift
-                        chunks[move] = block[i] * slices + piece
-                        move += 1
-    return steps, hops, chunks

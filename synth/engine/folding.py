@@ -42,17 +42,17 @@ class Folding:
 
     @cached_property
     def link_orbit(self) -> Ints:
-        network = self.problem.network
-        if len(self.images) == 1:
-            return np.arange(len(network.src), dtype=np.int32)
-        orbit, count = np.full(len(network.src), -1, np.int32), 0
-        for link in range(len(orbit)):
-            if orbit[link] < 0:
-                orbit[
-                    network.find_links(self.images[:, network.src[link]], self.images[:, network.dst[link]])
-                ] = count
-                count += 1
-        return orbit
+        """The number of each link's orbit. The loop is over elements or orbits, whichever are fewer."""
+        network, images = self.problem.network, self.images
+        least = np.arange(len(network.src))
+        if len(images) ** 2 < len(least):
+            for image in images[1:]:
+                least = np.minimum(least, network.find_links(image[network.src], image[network.dst]))
+        else:
+            for link, (src, dst) in enumerate(zip(network.src, network.dst, strict=True)):
+                if least[link] == link:
+                    least[network.find_links(images[:, src], images[:, dst])] = link
+        return np.unique(least, return_inverse=True)[1].astype(np.int32)
 
     @cached_property
     def adder(self) -> Ints:
