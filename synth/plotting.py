@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from topologies.errors import InputError, quoted
 from topologies.files import FilePath, writing
@@ -33,8 +33,8 @@ def plot(path: FilePath, size: tuple[float, float] = (8, 4.5)) -> Iterator[Figur
     from matplotlib.figure import Figure
 
     kind = plot_format(path)
-    literal = {"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False}
-    with rc_context({**literal, "svg.hashsalt": "synth"}):  # type: ignore[arg-type, unused-ignore]
+    literal: Any = {"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False}
+    with rc_context(literal | {"svg.hashsalt": "synth"}):
         figure = Figure(figsize=size, dpi=150, layout="constrained")
         yield figure
         for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
