@@ -6,11 +6,12 @@ from topologies.compiled import Floats, Ints, compiled
 
 
 @compiled
-def anneal(cost: Floats, due: Ints, sweeps: int, seed: int) -> Ints:
+def anneal(cost: Floats, due: Ints, heat: float, sweeps: int, seed: int) -> Ints:
     """Improve `due`, the step by which each rank has received; the root's is -1 and stays.
 
     A rank takes the cheapest hop `cost[t, u, v]` with `due[u] < t <= due[v]`, and must have one at the start.
     Each sweep draws every rank's step anew, the cheaper the likelier, and the last sweeps take the cheapest.
+    `heat` is the first temperature, as a part of the mean hop's cost.
     """
     np.random.seed(seed)
     steps, n = cost.shape[:2]
@@ -19,7 +20,7 @@ def anneal(cost: Floats, due: Ints, sweeps: int, seed: int) -> Ints:
     for v in range(n):
         if due[v] >= 0:
             paid[v], parent[v] = _way_in(cost, due, v, due[v], -1)
-    heat = 0.3 * paid.mean()
+    heat *= paid.mean()
     total = np.empty(steps)
     for sweep in range(sweeps):
         temperature = heat * max(1 - (sweep + 3) / sweeps, 1e-12)

@@ -15,7 +15,7 @@ from synth.exact.workbench import OPTIMAL, Workbench
 
 def decide(bench: Workbench, found: Findings, budget: Budget) -> None:
     """Add to the findings a schedule at the bound, or a bound for every split, as far as time allows."""
-    splits, complete = bench.latencies.tight()
+    splits, complete = bench.latencies.splits
     proofs: list[StepBound] = []
     for caps in splits:
         if budget.expired or found.attains("total"):

@@ -18,7 +18,7 @@ from synth.bounds import Bound
 from synth.certificate.timed.hops import ROUNDING, Hops
 from synth.exact.folding import Folding
 from synth.exact.plans import Served
-from synth.exact.pricing import Pricer, is_exact
+from synth.exact.pricing import Memory, Pricer, is_exact
 from synth.problem import Collective
 from topologies.compiled import Floats, Ints
 
@@ -28,7 +28,7 @@ EQUAL = 1e-9  # the part by which two times may differ and be the same
 
 _PATIENCE = 80  # rounds in which the gap between the value and the estimate of its bound does not shrink
 # The weight of the best prices so far against the duals, and whether to search thoroughly: tried in turn.
-_ATTEMPTS = (0.8, False), (0.4, False), (0.0, False), (0.5, True), (0.0, True)
+_ATTEMPTS = (0.8, False), (0.4, False), (0.0, False), (0.0, False), (0.0, False), (0.0, True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,7 @@ class Generation:
     def __init__(
         self, bound: Bound, folding: Folding, caps: Caps, adding: bool, dice: np.random.Generator
     ) -> None:
-        self.problem, self.folding, self.caps, self.dice = bound.problem, folding, caps, dice
+        self.problem, self.folding, self.caps, self.memory = bound.problem, folding, caps, Memory(dice)
         self.width = len(folding.resource_count) if adding else folding.link_orbits
         is_adder = np.arange(self.width) >= folding.link_orbits
         self.meter = (2 * np.arange(len(caps))[:, None] + is_adder).ravel()
@@ -177,7 +177,7 @@ class Generation:
         for number in np.unique(groups):
             group = self.problem.groups[number]
             hops = Hops(self.problem.network, group, links, np.array(self.caps))
-            pricer = Pricer(hops, per_byte[:, folding.node_orbit[group]], thorough, self.dice, budget)
+            pricer = Pricer(hops, per_byte[:, folding.node_orbit[group]], thorough, self.memory, budget)
             yield from pricer.plans(folding.demands, folding.leaders[groups == number])
 
     def _per_byte(self, prices: Floats) -> Floats:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import count
 
 import numpy as np
@@ -45,7 +46,8 @@ class Latencies:
                 return False
         return True
 
-    def tight(self) -> tuple[list[Caps], bool]:
+    @cached_property
+    def splits(self) -> tuple[list[Caps], bool]:
         """The ways to split the latency bound among steps, most steps first; and whether those are all.
 
         The data of the farthest pair must move along a quickest path in every step, on that step's slowest

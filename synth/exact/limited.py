@@ -108,7 +108,7 @@ def _search(
     budget.report(f"the exact search in {steps} steps")
     first = bench.packer.pack(unlimited, time.share(0.7), adding=True, ceiling=to_beat - others)
     if first and first.value + others < to_beat:
-        seeds = [caps for caps in bench.latencies.tight()[0] if len(caps) <= steps][:2]
+        seeds = [caps for caps in bench.latencies.splits[0] if len(caps) <= steps][:2]
         search = Quickening(bench.packer, bench.latencies, first, to_beat - others, adding=True)
         packing = search.run(_VISITS, time, seeds)
         if packing.cost + terms.overhead < to_beat:

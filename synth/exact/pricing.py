@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from itertools import islice, permutations
 
@@ -18,6 +19,7 @@ from synth.problem import Collective, Problem
 from topologies.compiled import Bools, Floats, Ints
 
 _ALWAYS_EXACT = 10  # ranks
+_TREES = 6  # annealed at a time, at least
 _ROOTS = 3  # tried at a time for an AllReduce
 _SEARCH_WORK = 0.3
 
@@ -28,16 +30,22 @@ def is_exact(problem: Problem) -> bool:
     return problem.collective.pairwise or problem.n <= most
 
 
+class Memory:
+    """What the pricers of one LP share: the random numbers, and the timing of each root's recent trees."""
+
+    def __init__(self, dice: np.random.Generator) -> None:
+        self.dice = dice
+        self.recent: dict[tuple[int, int, int, bool], deque[Ints]] = defaultdict(lambda: deque(maxlen=60))
+
+
 class Pricer:
     """Plans for one group. Position v pays `adding[t, v]` for a byte that it adds in step t."""
 
-    def __init__(
-        self, hops: Hops, adding: Floats, thorough: bool, dice: np.random.Generator, budget: Budget
-    ) -> None:
-        self.hops, self.adding, self.thorough, self.dice = hops, adding, thorough, dice
+    def __init__(self, hops: Hops, adding: Floats, thorough: bool, memory: Memory, budget: Budget) -> None:
+        self.hops, self.adding, self.thorough, self.memory = hops, adding, thorough, memory
         self.budget = budget
         self.steps, self.n = adding.shape
-        self.exact = self.n <= (MOST_TREE_RANKS if thorough else _ALWAYS_EXACT)
+        self.exact = self.n <= _ALWAYS_EXACT
 
     def plans(self, demands: Demands, wanted: Ints) -> Iterator[Served]:
         """At least one plan for each demand that can be served at all, unless it is an AllReduce."""
@@ -50,8 +58,9 @@ class Pricer:
         elif kind is Collective.ALLREDUCE:
             yield from ((int(wanted[0]), self.plan(hops)) for hops in self._sums() if hops)
         else:
+            self.exact |= self.thorough and self.n <= MOST_TREE_RANKS
             for tree in self._growers(0, self.steps, kind.adds):
-                for demand in wanted.tolist():
+                for demand in wanted.tolist() * (1 if self.exact else -(-_TREES // len(wanted))):
                     if hops := tree(int(demands.owner[demand])):
                         yield demand, self.plan(hops)
 
@@ -78,7 +87,7 @@ class Pricer:
             yield cheapest_sum(self.hops.cost, self.adding)[1]
         for t in np.flatnonzero(np.isfinite(self.hops.cost).sum(axis=(1, 2)) == self.n * (self.n - 1)):
             yield [(int(t), u, v, True) for u, v in permutations(range(self.n), 2)]
-        roots = self.dice.permutation(self.n).tolist()
+        roots = self.memory.dice.permutation(self.n).tolist()
         for turn in range(1, self.steps):
             halves = zip(self._growers(0, turn, True), self._growers(turn, self.steps, False), strict=True)
             for gather, spread in halves:
@@ -97,19 +106,37 @@ class Pricer:
 
     def _grower(self, cost: Floats, origin: int, adds: bool) -> Callable[[int], list[Hop]]:
         exact = cheapest_trees(cost) if self.exact else None
-        steps = np.arange(len(cost))[:, None, None]
 
         def tree(root: int) -> list[Hop]:
             if self.budget.expired or (due := _earliest(cost, root)).max() == len(cost):
                 return []
-            sweeps, seed = 120 if self.thorough else 20, int(self.dice.integers(2**31))
-            due = exact.arrivals(root) if exact else anneal(cost, due, sweeps, seed)
-            open_ = np.where((due[:, None] < steps) & (steps <= due), cost, np.inf).reshape(-1, self.n)
-            ways_in = [(*divmod(way, self.n), v) for v, way in enumerate(open_.argmin(axis=0).tolist())]
+            recent = self.memory.recent[int(self.hops.group[root]), origin, len(cost), adds]
+            due = exact.arrivals(root) if exact else self._annealed(cost, due, recent)
+            recent.append(due)
+            cheapest = _ways_in(cost, due).argmin(axis=0).tolist()
+            ways_in = [(*divmod(way, self.n), v) for v, way in enumerate(cheapest)]
             del ways_in[root]
             return [(origin - t, v, u, True) if adds else (origin + t, u, v, False) for t, u, v in ways_in]
 
         return tree
+
+    def _annealed(self, cost: Floats, earliest: Ints, recent: deque[Ints]) -> Ints:
+        """Near the LP's optimum good trees resemble recent ones: the cheapest of those is warmed gently."""
+        dice = self.memory.dice
+        due, heat = earliest, 0.3
+        if recent and dice.random() < 0.75:
+            drawn = [recent[i] for i in dice.integers(len(recent), size=4)]
+            due, heat = (
+                min(drawn, key=lambda due: _ways_in(cost, due).min(axis=0)[due >= 0].sum()),
+                0.15 * dice.random(),
+            )
+        return anneal(cost, due, heat, 120 if self.thorough else 20, int(dice.integers(2**31)))
+
+
+def _ways_in(cost: Floats, due: Ints) -> Floats:
+    """At [t × n + u, v], the cost of that hop if u has received before step t and v is not due before it."""
+    steps = np.arange(len(cost))[:, None, None]
+    return np.where((due[:, None] < steps) & (steps <= due), cost, np.inf).reshape(-1, len(due))
 
 
 def _earliest(cost: Floats, root: int) -> Ints:

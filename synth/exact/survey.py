@@ -19,6 +19,7 @@ from synth.exact.proofs import small
 from synth.exact.starts import resized, starts
 from synth.exact.workbench import OPTIMAL, Workbench, bandwidth
 from synth.limits import Limits
+from synth.problem import Collective
 
 _EVERY_STEP_UP_TO = 12
 _VISITS = 8  # LPs spent on one point's latency
@@ -42,6 +43,7 @@ class Survey:
             self._start(resized(found.bound, 1e-4), Limits(), budget, 0.1)
         if self.bench:
             decide(self.bench, found, budget.share(0.5))
+            self._short_hops(self.bench, budget.share(0.2))
         heavy = resized(found.bound, 1e4)
         if not self._finished(math.inf):
             self._start(heavy, self.limits, budget, share)
@@ -52,7 +54,7 @@ class Survey:
                     heavy, Limits(steps, self.limits.slices), budget, 0.1 if self._exact(steps) else 0.3
                 )
             if self.bench and self._exact(steps) and not self._finished(steps) and not budget.expired:
-                self._solve(self.bench, steps, budget.share(0.4))
+                self._solve(self.bench, steps, budget.share(0.3))
         return found.frontier()
 
     def _exact(self, steps: int) -> bool:
@@ -67,6 +69,16 @@ class Survey:
             if self.bench and self._exact(len(schedule)):
                 self.bench.packer.offer(schedule)
         self.overrun = max(self.overrun, before * (1 - share) - budget.remaining)
+
+    def _short_hops(self, bench: Workbench, budget: Budget) -> None:
+        """The steady bound is likeliest reached on the shortest routes, in a few more steps than they need."""
+        if splits := bench.latencies.splits[0]:
+            steps = (
+                2 * len(splits[0]) if self.problem.collective is Collective.ALLREDUCE else len(splits[0]) + 2
+            )
+            if self._exact(steps) and not self.found.attains("bandwidth"):
+                packing = bench.packer.pack(bench.latencies.even(steps)[0], budget)
+                self.found.add(bench.realize(packing, None, budget) if packing else None)
 
     def _step_counts(self, budget: Budget) -> Iterator[int]:
         """Every number at first, then half as many again each time, up to those of the best bandwidth."""

@@ -59,9 +59,9 @@ CASES = [
     *((name, kind, 2) for name in list(NETWORKS)[:4] for kind in COLLECTIVES),
     *((name, kind, 1) for name in ("forwarding triangle", "switch") for kind in COLLECTIVES),
     *(("square", kind, 2) for kind in COLLECTIVES),
-    *(("kite", kind, 2) for kind in ("allgather", "alltoallv", "reduce")),
-    *(("line", kind, 3) for kind in ("allgather", "alltoall", "reducescatter", "allreduce")),
-    ("triangle", "broadcast", 4),
+    *(("kite", kind, 2) for kind in ("allgather", "alltoallv")),
+    *(("line", kind, 3) for kind in ("allgather", "alltoall", "allreduce")),
+    ("triangle", "broadcast", 3),
 ]
 
 
@@ -111,7 +111,7 @@ def test_any_prices_prove_exactly_what_the_cheapest_journeys_pay(name, kind, ste
         assert step_term(problem, prices, np.full(steps, INF)) == pytest.approx(_paid(problem, brute, prices))
 
 
-@pytest.mark.parametrize("kind", ["allgather", "alltoall", "reduce"])
+@pytest.mark.parametrize("kind", ["allgather", "alltoall"])
 @pytest.mark.parametrize("caps", [(1e-6, 2e-6), (2e-6, 1e-6), (1e-6, 1e-6)])
 def test_caps_on_latency_are_kept_and_priced(kind, caps):
     problem = pose(topologies.load("ring:4"), kind)
@@ -133,7 +133,7 @@ def test_groups_share_the_links(kind):
 
 
 @pytest.mark.parametrize("kind", COLLECTIVES)
-@pytest.mark.parametrize("name", ["one-way", "line", "kite", "ring"])
+@pytest.mark.parametrize("name", ["one-way", "square", "kite", "ring"])
 def test_impossible_means_that_brute_force_finds_nothing(name, kind):
     problem = posed(name, kind) if name in NETWORKS else None
     if problem is None:

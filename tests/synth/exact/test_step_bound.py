@@ -75,7 +75,7 @@ def test_annealing_comes_near_the_cheapest_tree():
     costs = [np.random.default_rng(seed).random((3, 11, 11)) for seed in range(10)]
     exact = sum(cheapest_trees(cost).cost[0] for cost in costs)
     assert sum(paid(cost, cheapest_trees(cost).arrivals(0)) for cost in costs) == pytest.approx(exact)
-    assert sum(paid(cost, anneal(cost, np.r_[-1, [0] * 10], 120, 0)) for cost in costs) < 1.1 * exact
+    assert sum(paid(cost, anneal(cost, np.r_[-1, [0] * 10], 0.3, 120, 0)) for cost in costs) < 1.1 * exact
 
 
 @pytest.fixture(scope="module")
