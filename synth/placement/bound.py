@@ -96,6 +96,7 @@ def _shared_out(task: Task, partition: Partition, floors: Floats) -> float:
     capacity = sum(np.sort(some)[::-1][:ranks].sum() for some in (partition.gate, partition.door))
     if not capacity:
         return float(task.counts @ floors)
+    floors = np.maximum(floors, [_straddling(stage, partition) for stage in task.stages])
     # A dimension that takes k steps of the logarithm is granted k + 1.
     together = largest ** (np.minimum(np.arange(1, _LEVELS + 2), _LEVELS) / _LEVELS)
     least = np.zeros(_LEVELS + 1)
@@ -108,6 +109,17 @@ def _shared_out(task: Task, partition: Partition, floors: Floats) -> float:
         )
         least = np.where(spent <= spent[:, None], least[spent[:, None] - spent] + seconds, np.inf).min(axis=1)
     return float(least[-1])
+
+
+def _straddling(stage: Stage, partition: Partition) -> float:
+    """If the parts cannot hold all groups whole, some group has at most half of its ranks in one."""
+    sizes, n, name = np.bincount(partition.part), stage.n, stage.traffic.collective
+    if (sizes // n).sum() >= len(stage.groups) or name == "alltoallv":
+        return 0.0
+    inside = np.arange(1, min(n // 2, sizes.max()) + 1)
+    lacking = 1 - inside / n
+    need = {"allgather": lacking, "reducescatter": lacking, "alltoall": inside * lacking}.get(name, 1.0)
+    return stage.traffic.size * float((need / (partition.gate.max() + inside * partition.door.max())).min())
 
 
 def _crossing(stage: Stage, together: Floats, largest: int, in_switch: bool) -> Floats:

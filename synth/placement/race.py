@@ -21,6 +21,7 @@ from topologies.units import format_time
 _ESTIMATED, _BOUNDED, _SOLVED = range(3)
 _BOUNDS_TIMES_RANKS = 40_000
 _LEAST_BOUNDS = 24
+_GAIN = 0.01
 
 
 class Race:
@@ -47,10 +48,12 @@ class Race:
             self._judge(row, budget, at_once=len(self.classes[row]))
 
     def improve(self, budget: Budget, patience: int) -> None:
-        """Until no candidate can win, `patience` in a row have not, or the time is up."""
+        """Until no candidate can win, `patience` in a row have gained next to nothing, or the time is up."""
         idle = 0
         while idle < patience and (row := self._next(budget)) is not None and not budget.expired:
-            idle = 0 if self._judge(row, budget, at_once=AT_ONCE) else idle + 1
+            before = self.cost
+            self._judge(row, budget, at_once=AT_ONCE)
+            idle = 0 if self.cost < before * (1 - _GAIN) else idle + 1
 
     def _next(self, budget: Budget) -> int | None:
         """The most promising candidate, once its phases are bounded."""
@@ -83,7 +86,7 @@ class Race:
             ratios.append(np.median(self.floor[known] / self.estimate[known]) if len(known) else 1.0)
         return np.array(ratios)
 
-    def _judge(self, row: int, budget: Budget, at_once: int) -> bool:
+    def _judge(self, row: int, budget: Budget, at_once: int) -> None:
         """Synthesize the phases, the least known and dearest first, for as long as the candidate can win."""
         self.judged[row] = True
         classes, seats = self.classes[row], self.seats[row]
@@ -91,15 +94,13 @@ class Race:
         order = np.lexsort((-costs, self.state[classes] == _SOLVED))
         for first in range(0, len(order), at_once):
             if not costs.sum() < self.cost or (self.best is not None and budget.expired):
-                return False
+                return
             stages = order[first : first + at_once]
             costs[stages] = self.pricer.costs([(int(stage), seats) for stage in stages], budget)
             self.floor[classes[stages]], self.state[classes[stages]] = costs[stages], _SOLVED
-        if not costs.sum() < self.cost:
-            return False
-        self.best, self.cost = seats, float(costs.sum())
-        budget.report(f"{format_time(self.cost)} an iteration")
-        return True
+        if costs.sum() < self.cost:
+            self.best, self.cost = seats, float(costs.sum())
+            budget.report(f"{format_time(self.cost)} an iteration")
 
 
 def _classes(estimates: Estimates) -> Ints:
