@@ -22,6 +22,8 @@ from synth.limits import Limits
 from synth.problem import Collective
 
 _EVERY_STEP_UP_TO = 12
+# The engine's effort and its share of the time left. Where the LP follows, a rough start is enough.
+_GLANCE, _PART, _FULL = (0.05, 0.1), (1.0, 0.25), (1.0, 0.5)
 _VISITS = 8  # LPs spent on one point's latency
 _NEAR = 0.002  # where the LP is out of reach, a point this near the steady bound is the last
 
@@ -31,27 +33,27 @@ class Survey:
         self.problem, self.limits, self.seed = bound.problem, limits, seed
         self.found = Findings(bound, fewest_steps(self.problem), limits)
         self.bench = Workbench(bound, seed) if small(self.problem) and self.found.fewest_steps else None
-        self.effort = 0.05 if self.problem.groups.size <= 16 else 0.3
         self.overrun = 0.0  # the most seconds that building and verifying a start added to its time
 
     def run(self, budget: Budget) -> Frontier:
-        found, share = self.found, 0.15 if self._exact(self.found.fewest_steps) else 0.5
-        self._start(found.bound, Limits(), budget, share)
+        found = self.found
+        exact = self._exact(found.fewest_steps)
+        self._start(found.bound, Limits(), budget, _GLANCE if exact else _FULL)
         if not found.fewest_steps:
             return found.frontier()
         if not found.attains("latency"):
-            self._start(resized(found.bound, 1e-4), Limits(), budget, 0.1)
+            self._start(resized(found.bound, 1e-4), Limits(), budget, _GLANCE)
         if self.bench:
             decide(self.bench, found, budget.share(0.5))
             self._short_hops(self.bench, budget.share(0.2))
         heavy = resized(found.bound, 1e4)
         if not self._finished(math.inf):
-            self._start(heavy, self.limits, budget, share)
+            self._start(heavy, self.limits, budget, _PART if exact else _FULL)
         for steps in self._step_counts(budget):
             budget.report(f"the frontier at {steps} step{'s' * (steps > 1)}")
             if not self._finished(steps):
                 self._start(
-                    heavy, Limits(steps, self.limits.slices), budget, 0.1 if self._exact(steps) else 0.3
+                    heavy, Limits(steps, self.limits.slices), budget, _GLANCE if self._exact(steps) else _PART
                 )
             if self.bench and self._exact(steps) and not self._finished(steps) and not budget.expired:
                 self._solve(self.bench, steps, budget.share(0.3))
@@ -60,11 +62,11 @@ class Survey:
     def _exact(self, steps: int) -> bool:
         return self.bench is not None and self.bench.packer.tractable(steps)
 
-    def _start(self, bound: Bound, limits: Limits, budget: Budget, share: float) -> None:
-        before = budget.remaining
+    def _start(self, bound: Bound, limits: Limits, budget: Budget, outlay: tuple[float, float]) -> None:
+        before, (effort, share) = budget.remaining, outlay
         if self.found.least and before * (1 - share) <= self.overrun:
             return
-        for schedule in starts(bound, limits, self.effort, self.seed, budget.share(share)):
+        for schedule in starts(bound, limits, effort, self.seed, Budget(before * share)):
             self.found.add(schedule)
             if self.bench and self._exact(len(schedule)):
                 self.bench.packer.offer(schedule)
