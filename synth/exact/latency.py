@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import count
@@ -18,7 +19,7 @@ from synth.exact.plans import Demands
 from synth.exact.proofs import MOST_STEPS
 from topologies.compiled import Floats
 
-_MOST_SPLITS = 5_000
+_MOST_SPLITS = 1_100  # whole and partial ones: enough for a path of 10 links
 
 
 class Latencies:
@@ -73,14 +74,14 @@ class Latencies:
                 level = following & (since >= since[following].max() - slack)
                 stack.append(((*caps, float(since[level].max() - spent)), level))
                 following &= ~level
-        fitting = [caps for caps in splits if caps and self.fit(caps)]
-        kept = [caps for caps in fitting if len(caps) <= MOST_STEPS]
-        return sorted(kept, key=len, reverse=True), complete and not stack and kept == fitting
+        short = [caps for caps in splits if len(caps) <= MOST_STEPS]
+        fitting = [caps for caps in short if caps and self.fit(caps)]
+        return sorted(fitting, key=len, reverse=True), complete and not stack and short == splits
 
     def even(self, steps: int) -> list[Caps]:
         """A few of the lowest caps that fit when all steps have the same."""
         levels = np.unique(self.hop[np.isfinite(self.hop)].astype(np.float32)).astype(float) * (1 + 1e-6)
-        first = next((i for i, level in enumerate(levels) if self.fit((level,) * steps)), len(levels))
+        first = bisect_left(levels.tolist(), True, key=lambda level: self.fit((level,) * steps))
         return [(float(level),) * steps for level in levels[first : first + 2]]
 
 

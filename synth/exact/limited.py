@@ -115,5 +115,6 @@ def _search(
             schedule = bench.realize(packing, max_slices, budget.share(0.3), adding=True)
             best = schedule if schedule and cost(schedule) < to_beat else best
         if coarse and (best is None or cost(best) > (packing.cost + terms.overhead) * (1 + EQUAL)):
-            return bench.cheaper(unlimited, coarse, terms.bandwidth, best, budget)
+            floor = bench.packer.proof(unlimited, first).bandwidth
+            return bench.cheaper(unlimited, coarse, floor, best, budget)
     return best

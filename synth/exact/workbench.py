@@ -107,10 +107,12 @@ class Workbench:
 
 def _attempts(most_slices: int, budget: Budget) -> Iterator[tuple[int, bool, Budget]]:
     """Slices, whether symmetric, and the time for it. Fewer slices than half the most divide one of these."""
-    most = min(most_slices, _MOST_EXACT_SLICES)
+    counts = (
+        range(most_slices // 2 + 1, most_slices + 1) if most_slices <= _MOST_EXACT_SLICES else [_PLAIN_SLICES]
+    )
     for symmetric in True, False:
-        for slices in range(most // 2 + 1, most + 1):
-            yield slices, symmetric, budget.share(1.0 if slices == most and not symmetric else 0.5)
+        for slices in counts:
+            yield slices, symmetric, budget.share(1.0 if slices == counts[-1] and not symmetric else 0.5)
 
 
 def _plainer(a: Schedule, b: Schedule, adding: bool) -> Schedule:

@@ -46,7 +46,7 @@ def _ascend(left: Floats, held: Bools, sources: Ints, pairs: Ints, cautious: int
     """`left` is the cost not yet shared out. `held[i, t, u]`: source i can reach u before step t."""
     steps, n = left.shape[:2]
     rest = np.empty((steps + 1, n))  # from a rank, before a step, to the pair's target
-    paid, served = 0.0, np.zeros(len(pairs), np.bool_)
+    paid, served = 0.0, np.zeros(len(sources) * n, np.bool_)
     for turn in range(cautious + 1):
         for pair in pairs:
             if served[pair]:

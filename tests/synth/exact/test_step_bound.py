@@ -135,3 +135,9 @@ def test_a_file_is_checked_from_its_prices_alone(two_steps, tmp_path):
 def test_a_damaged_file_is_refused(two_steps, tmp_path, change, message):
     with pytest.raises(synth.InputError, match=message):
         synth.load_step_bound(edited(two_steps, tmp_path / "bound.json", change))
+
+
+def test_a_large_network_shares_costs_among_some_pairs_only():
+    """In one step every pair pays for its own hop, so the bound counts the pairs that take part."""
+    cost = np.where(np.eye(140, dtype=bool), np.inf, 1.0)[None]
+    assert 140 * 139 / 2 < shared_paths(cost, np.arange(140), 1) < 140 * 139
