@@ -22,12 +22,13 @@ from synth.result import Result
 from synth.schedule import Schedule
 from synth.synthesis import solve
 from synth.validity import valid_schedule
-from synth.verifier import check
+from synth.verifier import check, cost
 from topologies.errors import InputError, quoted
 from topologies.files import FilePath
 from topologies.units import Quantity, parse_time
 
-REPAIR_EFFORT = 0.15  # of a synthesis from nothing
+_EFFORT = 0.15  # of a synthesis from nothing
+_FAIR = 1.04  # times the healthy schedule's ratio to its bound
 _GOOD_ENOUGH = 1.005  # times the bound: rerouting that comes so near needs no search
 
 
@@ -62,22 +63,36 @@ def repair(
     if journal and (found := _looked_up(journal, schedule.problem, failure, problem)):
         return found
     usual = default_time_limit(problem)
-    effort = REPAIR_EFFORT * max(1.0, (seconds or usual) / usual)
+    effort = _EFFORT * max(1.0, (seconds or usual) / usual)
     return repaired(schedule, problem, Budget(seconds or usual, progress), seed, min(effort, 1.0))[0]
 
 
 def repaired(
     healthy: Schedule, problem: Problem, budget: Budget, seed: int, effort: float
 ) -> tuple[Result, float | None]:
-    """The best schedule for a damaged problem that is connected, and the cost of merely rerouting."""
+    """The best schedule for a damaged problem that is connected, and the cost of merely rerouting.
+
+    A search of little `effort` that falls short goes on with more. Else the order of a sweep's cases would
+    show where it did, and not what the failures cost.
+    """
     detour, proof = rerouted(healthy, problem), _carried_bound(healthy, problem)
     results = [Result(*detour, "rerouted", proof, {})] if detour else []
     if not results or results[0].ratio > _GOOD_ENOUGH:
         results.append(solve(problem, budget, seed=seed, effort=effort, start=healthy))
-        proof = max(results[-1].proof, proof, key=lambda one: one.value)
+        if effort < 2 * _EFFORT and not budget.expired and _falls_short(results[-1], healthy):
+            more = max(_EFFORT, 2 * effort)
+            results.append(solve(problem, budget, seed=seed, effort=more, start=results[-1].schedule))
+        proof = max(*(result.proof for result in results[::-1]), proof, key=lambda one: one.value)
     best = min(results, key=lambda result: result.cost)
     best = replace(best, schedule=replace(best.schedule, prices=proof.prices), proof=proof)
     return best, detour[1] if detour else None
+
+
+def _falls_short(result: Result, healthy: Schedule) -> bool:
+    """Whether a result is much further from its bound than the healthy schedule is from its own."""
+    if result.ratio <= _FAIR or healthy.prices is None:
+        return result.ratio > _FAIR
+    return result.ratio * terms(healthy.problem, healthy.prices).total > _FAIR * cost(healthy)
 
 
 def _carried_bound(healthy: Schedule, problem: Problem) -> Bound:

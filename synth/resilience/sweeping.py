@@ -27,7 +27,7 @@ from synth.resilience.cases import Case, Sweep
 from synth.resilience.classes import Class, classes, draws, parse_kinds
 from synth.resilience.failure import Failure, damaged
 from synth.resilience.journal import Figures, Journal, fingerprint, scratch
-from synth.resilience.repairing import REPAIR_EFFORT, repaired
+from synth.resilience.repairing import repaired
 from synth.resilience.workers import pool, spread
 from synth.result import Result
 from synth.schedule import Schedule
@@ -40,7 +40,6 @@ from topologies.units import Quantity, format_size, parse_time
 _PLANNED_SECONDS = 50.0
 _FULL_EFFORT_SECONDS = 8.0  # of the whole sweep's time, for one case
 _LEAST_EFFORT = 0.04
-_FAIR = 1.03  # times the healthy schedule's ratio to its bound
 _HEALTHY_SHARE = 0.3
 _SMALL = 20_000  # cases × ranks × links, below which starting workers takes longer than the work
 
@@ -104,17 +103,12 @@ def sweep_from(healthy: Result, *, time_limit: Quantity | None = None, seed: int
 
 @dataclass(frozen=True)
 class _Solver:
-    """All that a worker needs. Without a `healthy` schedule, it finds bounds alone.
-
-    A case that a small `effort` leaves above `fair` times its bound gets a full repair, so that the order of
-    the cases shows what the failures cost and not where the search fell short.
-    """
+    """All that a worker needs. Without a `healthy` schedule, it finds bounds alone."""
 
     problem: Problem
     healthy: Schedule | None
     seed: int
     effort: float
-    fair: float
     returns_schedules: bool
 
     def __call__(self, failure: Failure, seconds: float) -> tuple[Figures, Schedule | None]:
@@ -122,9 +116,6 @@ class _Solver:
         if self.healthy is None:
             return _figures(failure, best_bound(problem, budget)), None
         result, rerouted = repaired(self.healthy, problem, budget, self.seed, self.effort)
-        if result.ratio > self.fair and self.effort < REPAIR_EFFORT and not budget.expired:
-            again, _ = repaired(self.healthy, problem, budget, self.seed, REPAIR_EFFORT)
-            result = min(result, again, key=lambda one: one.cost)
         schedule = result.schedule if self.returns_schedules else None
         return _figures(failure, result.proof, result.cost, rerouted), schedule
 
@@ -164,8 +155,7 @@ class _Run:
             self._journal(folder, None if small or healthy else open_cases) as journal,
         ):
             figures[_NOTHING], start = self._healthy(healthy, journal)
-            fair = _FAIR * _time(figures[_NOTHING]) / (figures[_NOTHING].bound or 1.0)
-            solver = _Solver(self.problem, start, self.seed, effort, fair, folder is not None)
+            solver = _Solver(self.problem, start, self.seed, effort, folder is not None)
             figures |= self._solved(solver, open_cases, workers, journal)
         return _gathered(self.problem, found, figures, folder)
 

@@ -1,6 +1,5 @@
 import csv
 import json
-from dataclasses import replace
 
 import pytest
 from click.testing import CliRunner
@@ -9,8 +8,8 @@ import synth
 import topologies
 from synth import Failure, InputError
 from synth.cli import main
-from synth.resilience import sweep_from, sweeping
-from synth.resilience.repairing import repaired
+from synth.resilience import repairing, sweep_from, sweeping
+from synth.synthesis import solve
 from tests import reference
 from tests.networks import shuffled
 
@@ -69,13 +68,16 @@ def test_samples_give_the_distribution():
 
 
 def test_a_case_that_little_effort_leaves_far_from_its_bound_is_tried_again(monkeypatch):
-    def hasty(healthy, problem, budget, seed, effort):
-        result, rerouted = repaired(healthy, problem, budget, seed, effort)
-        return replace(result, cost=rerouted) if effort < 0.1 else result, rerouted
+    efforts = []
+
+    def hasty(problem, budget, **options):
+        efforts.append(options["effort"])
+        return solve(problem, budget, method="ring" if len(efforts) == 1 else None, **options)
 
     monkeypatch.setattr(sweeping, "_PLANNED_SECONDS", 0.1)
-    monkeypatch.setattr(sweeping, "repaired", hasty)
+    monkeypatch.setattr(repairing, "solve", hasty)
     assert sweep("torus:3x3").worst.slowdown == pytest.approx(4 / 3, rel=0.02)
+    assert len(efforts) == 2 and efforts[1] > efforts[0]
 
 
 def test_a_network_that_any_failure_splits_has_no_worst_case():
