@@ -40,12 +40,12 @@ def grid_boxes(site: Site, count: int) -> Iterator[Ints]:
 def _fullest_window(site: Site, grid: Grid, seat: Ints, shape: tuple[int, ...]) -> tuple[Ints, ...]:
     """The index of the box with the most free ranks, and of those the most capacity."""
     worth = np.where(
-        seat < 0, 0, 2**40 + (2**20 * site.capacity / site.capacity.max()).astype(np.int64)[seat]
+        seat < 0, 0, 2**40 + (2**20 * site.capacity / site.capacity.max(initial=1)).astype(np.int64)[seat]
     )
     for axis, (width, side) in enumerate(zip(shape, grid.shape, strict=True)):
         around = grid.wraps[axis] and not grid.twist[axis].any() and width < side
         starts = np.arange(side if around else side - width + 1)
-        worth = sum(worth.take(starts + step, axis, mode="wrap") for step in range(width))
+        worth = np.sum([worth.take(starts + step, axis, mode="wrap") for step in range(width)], axis=0)
     corner = np.unravel_index(worth.argmax(), worth.shape)
     sides = zip(corner, shape, grid.shape, strict=True)
     return np.ix_(*((start + np.arange(width)) % side for start, width, side in sides))

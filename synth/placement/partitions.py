@@ -46,7 +46,8 @@ def cables(site: Site) -> sparse.coo_array:
 
 def partitions(site: Site) -> list[Partition]:
     """Single ranks come first, and then the others from the most telling to the least."""
-    links, seen, found = cables(site), set(), []
+    links, seen = cables(site), set()
+    found: list[Partition] = []
     for labels in islice(_labellings(site), _MOST):
         key = np.unique(labels[site.nodes], return_inverse=True)[1]
         if not found or (key.any() and key.tobytes() not in seen):

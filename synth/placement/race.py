@@ -9,6 +9,7 @@ with schedules for its own groups.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,16 +20,24 @@ from topologies.compiled import Floats, Ints
 from topologies.units import format_time
 
 _ESTIMATED, _BOUNDED, _SOLVED = range(3)
-_BOUNDS_TIMES_RANKS = 40_000
-_LEAST_BOUNDS = 24
 _GAIN = 0.01
 
 
-class Race:
-    """A candidate is ruled out once it cannot gain the part `tolerance` of the best cost."""
+class Rules(NamedTuple):
+    """A candidate is out once it cannot gain the part `tolerance` of the best cost.
 
-    def __init__(self, pricer: Pricer, seats: Ints, estimates: Estimates, tolerance: float) -> None:
-        self.pricer, self.tolerance = pricer, tolerance
+    After so many `bounds`, estimates are no longer taken at their word. The race ends when `patience`
+    finalists in a row have gained next to nothing.
+    """
+
+    tolerance: float
+    bounds: int
+    patience: int
+
+
+class Race:
+    def __init__(self, pricer: Pricer, seats: Ints, estimates: Estimates, rules: Rules) -> None:
+        self.pricer, self.rules = pricer, rules
         self.best: Ints | None = None
         self.cost = math.inf
         classes = _classes(estimates)
@@ -39,40 +48,45 @@ class Race:
         self.estimate[classes] = estimates.lower
         self.floor, self.state = self.estimate.copy(), np.full(len(self.estimate), _ESTIMATED)
         self.judged = np.zeros(len(kept), bool)
-        self.bounds_left = max(_LEAST_BOUNDS, _BOUNDS_TIMES_RANKS // seats.shape[1])
+        self.bounds_left = rules.bounds
 
     def first(self, budget: Budget) -> None:
         """Find one placement with all its schedules, however late, if any candidate has them."""
-        screening = budget.share(0.4)
-        while self.best is None and (row := self._next(screening)) is not None:
+        screening = budget.share(0.25)
+        while self.best is None and (row := self._next(screening, budget)) is not None:
             self._judge(row, budget, at_once=len(self.classes[row]))
 
-    def improve(self, budget: Budget, patience: int) -> None:
-        """Until no candidate can win, `patience` in a row have gained next to nothing, or the time is up."""
+    def improve(self, budget: Budget) -> None:
+        """Until no candidate can win, patience is spent, or the time is up."""
         idle = 0
-        while idle < patience and (row := self._next(budget)) is not None and not budget.expired:
+        while (
+            idle < self.rules.patience
+            and (row := self._next(budget, budget)) is not None
+            and not budget.expired
+        ):
             before = self.cost
             self._judge(row, budget, at_once=AT_ONCE)
             idle = 0 if self.cost < before * (1 - _GAIN) else idle + 1
 
-    def _next(self, budget: Budget) -> int | None:
-        """The most promising candidate, once its phases are bounded."""
+    def _next(self, screening: Budget, budget: Budget) -> int | None:
+        """The most promising candidate, once its phases are bounded or `screening` is over.
+
+        A bound that was cut short would flatter its candidate, so one that has begun may use all of `budget`.
+        """
         while True:
             floors = self.floor[self.classes]
-            hopeful = ~self.judged & (floors.sum(axis=1) < self.cost * (1 - self.tolerance))
+            hopeful = ~self.judged & (floors.sum(axis=1) < self.cost * (1 - self.rules.tolerance))
             if not hopeful.any():
                 return None
             rough = self.state[self.classes] == _ESTIMATED
-            if self.bounds_left <= 0 or budget.expired:
+            if self.bounds_left <= 0 or screening.expired:
                 floors = np.where(rough, floors * self._looseness(), floors)
             promise = np.where(hopeful, floors.sum(axis=1), np.inf).astype(np.float32)
             row = int(promise.argmin())
-            if not rough[row].any() or budget.expired:
+            if not rough[row].any() or screening.expired:
                 return row
             stages = np.argsort(-floors[row] * rough[row], kind="stable")[: min(AT_ONCE, rough[row].sum())]
-            bounds = self.pricer.bounds(
-                [(int(stage), self.seats[row]) for stage in stages], budget.share(0.3)
-            )
+            bounds = self.pricer.bounds([(int(stage), self.seats[row]) for stage in stages], budget)
             asked = self.classes[row, stages]
             self.floor[asked], self.state[asked] = np.maximum(self.floor[asked], bounds), _BOUNDED
             self.bounds_left -= len(asked)

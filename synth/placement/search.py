@@ -12,7 +12,7 @@ from synth.placement.estimate import Estimator, meters
 from synth.placement.local_search import improved
 from synth.placement.partitions import Partition
 from synth.placement.pricing import Pricer
-from synth.placement.race import Race
+from synth.placement.race import Race, Rules
 from topologies.compiled import Ints
 
 _ANNEALING_PARTITIONS = 16
@@ -20,6 +20,7 @@ _MOST_ANNEALED_GRID = 128  # ranks; on larger whole grids, schedules without sym
 _STARTS = 4
 _BETTER = 0.8  # a start that depends on the user's order must be this much better than those that do not
 _TOLERANCE = 0.002
+_EXHAUSTIVE = Rules(tolerance=1e-6, bounds=5000, patience=200)
 _SMALL = 16  # ranks, up to which the usual placements get full effort
 _BASELINE_EFFORT = 0.1
 _CLOSE = 1.03  # a usual placement this near the winner gets full effort too
@@ -40,31 +41,35 @@ class Search:
 
     def run(self, budget: Budget, *, baselines: bool) -> None:
         site, usual = self.task.site, np.array(list(self.usual.values()))
-        patience = 8 if self.task.job.ranks <= 64 else 4
-        kept = 0.5 if baselines else 1.0
         starts = usual[:0]
         if (everything := every_placement(self.task)) is not None:
             self.floor = (
                 0.0 if site.consecutive else float(self.estimator(everything).lower.sum(axis=1).min())
             )
-            self._race(np.concatenate([usual, everything]), budget, 0.9, tolerance=1e-6, patience=200)
+            self._race(np.concatenate([usual, everything]), budget, 0.9, _EXHAUSTIVE)
         else:
             seats, starts = self._candidates(usual)
             budget.report(f"{len(seats)} placements follow the network's structure")
-            if not self._regular():
+            if not (regular := self._regular()):
                 seats, starts = np.concatenate([seats, self._annealed(starts, budget.share(0.2))]), starts[:0]
-            self._race(seats, budget, kept, tolerance=_TOLERANCE, patience=patience)
+            self._race(seats, budget, 0.5 if baselines else 1.0, self._rules(regular))
         if baselines and self.best is not None:
             self._price_usual(budget.share(0.6 if len(starts) else 1))
         if len(starts) and not (site.grid and len(site) > _MOST_ANNEALED_GRID):
             annealed = self._annealed(starts, budget.share(0.3))
-            self._race(annealed, budget, 1.0, tolerance=_TOLERANCE, patience=patience // 2)
+            self._race(annealed, budget, 1.0, self._rules(regular=False))
 
     def _regular(self) -> bool:
         """Whether the structured placements are so likely to win that they should be priced first."""
         site = self.task.site
         whole = len(site) == len(site.network.ranks) and not (site.grid and site.grid.at.min() < 0)
         return whole and bool(site.grid or len(site.levels.clusters))
+
+    def _rules(self, regular: bool) -> Rules:
+        """Without symmetry, bounds and schedules take about ten times as long."""
+        ranks = self.task.job.ranks
+        bounds = max(24, 40_000 // ranks) if regular else max(4, 1_500 // ranks)
+        return Rules(_TOLERANCE, bounds, 2 * (1 + regular) * (1 + (ranks <= 64)))
 
     def _candidates(self, usual: Ints) -> tuple[Ints, Ints]:
         """All of them, and those to anneal from."""
@@ -79,12 +84,12 @@ class Search:
         settled = self._regular() and not self.task.site.grid
         return np.concatenate([starts, improved(coarse, starts, budget, 0.2 if settled else 1.0)])
 
-    def _race(self, seats: Ints, budget: Budget, share: float, *, tolerance: float, patience: int) -> None:
+    def _race(self, seats: Ints, budget: Budget, share: float, rules: Rules) -> None:
         """`share` of the time may go to the finalists after the first."""
-        race = Race(self.pricer, seats, self.estimator(seats), tolerance)
+        race = Race(self.pricer, seats, self.estimator(seats), rules)
         race.best, race.cost = self.best, self.cost
         race.first(budget.share(max(share, 0.8)))
-        race.improve(budget.share(share), patience)
+        race.improve(budget.share(share))
         self.best, self.cost = race.best, race.cost
 
     def _price_usual(self, budget: Budget) -> None:

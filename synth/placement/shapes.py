@@ -17,7 +17,7 @@ from synth.placement.layouts import divisors, splits
 from synth.placement.partitions import partitions
 from synth.placement.posing import pose_budget, pose_site, pose_task
 from synth.placement.pricing import Pricer
-from synth.placement.race import Race
+from synth.placement.race import Race, Rules
 from synth.placement.task import Task
 from synth.problem import DEFAULT_GAMMA
 from topologies.errors import InputError
@@ -28,6 +28,7 @@ from topologies.units import Quantity
 MAX_SHAPES = 2000
 _SYNTHESIZED = 12
 _CANDIDATES = 8
+_RULES = Rules(tolerance=0.0, bounds=8, patience=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +104,7 @@ def _sketch(task: Task, measured: Meters, effort: float) -> tuple[Shape, Race | 
     seats = estimator.best(structured(estimator, effort) if everything is None else everything, _CANDIDATES)
     estimates = estimator(seats)
     shape = Shape(task.job, task.site.ids(seats[0]), None, float(estimates.lower.sum(axis=1).min()))
-    return shape, Race(Pricer(task), seats, estimates, 0.0)
+    return shape, Race(Pricer(task), seats, estimates, _RULES)
 
 
 def _reshaped(job: Job) -> Iterator[Job]:

@@ -39,7 +39,7 @@ class Levels:
 def levels(network: Network) -> Levels:
     """The clusters that fall apart when the slower links or the higher switches are taken away."""
     tier = _tiers(network)
-    chain = [np.zeros(len(network.ranks), np.int64)]
+    chain: list[Ints] = [np.zeros(len(network.ranks), np.int64)]
     for labels in sorted(filter(_is_level, _partitions(network, tier)), key=np.max):
         nested = len(np.unique(labels * len(labels) + chain[-1])) == labels.max() + 1
         if nested and (np.bincount(labels) > 1).sum() >= _LEAST_SPLIT * (chain[-1].max() + 1):
@@ -74,7 +74,7 @@ def _partitions(network: Network, tier: Ints) -> Iterator[Ints]:
     gaps = speeds[1:] / speeds[:-1]
     widest = np.argsort(-gaps, kind="stable")[:_MOST_SPEEDS]
     for least in (0.0, *speeds[1:][widest[gaps[widest] >= _SPEED_GAP]]):
-        labels = np.arange(len(tier))
+        labels: Ints = np.arange(len(tier))
         for top in np.flatnonzero(np.bincount(height[width >= least])):
             added = (height == top) & (width >= least)
             labels = components(len(tier), labels[network.src[added]], labels[network.dst[added]])[labels]

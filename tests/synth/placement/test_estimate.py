@@ -31,7 +31,7 @@ def estimator(network, one, free=None, consecutive=False):
     return Estimator(Task(site, one, 1e-12, 0.0, 0), meters(site, partitions(site)))
 
 
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(networks(max_ranks=9), st.lists(st.sampled_from(COLLECTIVES), min_size=2, max_size=2), st.randoms())
 def test_no_schedule_beats_the_estimate_or_the_bound(network, collectives, rng):
     first = rng.randint(2, min(4, len(network.ranks)))

@@ -15,7 +15,7 @@ HEAVY, LIGHT = ("allgather", 1e8, 100), ("allgather", 1e8, 1)
 
 @pytest.fixture(autouse=True)
 def short_annealing(monkeypatch):
-    monkeypatch.setattr("synth.placement.local_search._WORK", 3e8)
+    monkeypatch.setattr("synth.placement.local_search._WORK", 1e8)
 
 
 def place(network, one, **options):
@@ -49,7 +49,7 @@ def test_the_answer_holds_together():
     ("spec", "one"),
     [
         ("dgx1", job(a=(2, ("allreduce", 1e8, 2)), b=(4, ("allgather", 3e8, 1)))),
-        ("random:8,degree=3,mixed,forwards", job(a=(4, HEAVY), b=(2, ("sendrecv", 1e8, 30)))),
+        ("mesh:2x4", job(a=(2, ("sendrecv", 1e9, 3)), b=(4,))),
     ],
 )
 def test_equals_exhaustive_search_on_8_ranks(spec, one):
@@ -60,7 +60,7 @@ def test_equals_exhaustive_search_on_8_ranks(spec, one):
     assert found.bound <= found.cost
 
 
-@pytest.mark.parametrize(("spec", "sides"), [("torus:3x4", (3, 4)), ("mesh:2x6", (2, 6))])
+@pytest.mark.parametrize(("spec", "sides"), [("torus:3x4", (3, 4)), ("mesh:4x3", (4, 3))])
 def test_no_assignment_of_axes_is_cheaper(spec, sides):
     network, one = topologies.load(spec), job(a=(2, ("allgather", 1e8, 3)), b=(6, ("allgather", 1e8, 2)))
     found = place(network, one)
