@@ -29,6 +29,7 @@ def draw(placement: Placement, path: FilePath) -> None:
     cells, caption = _cells(network)
     rows, columns = cells.max(axis=0) + 1
     shown = sorted(range(len(job.shape)), key=lambda d: -job.dimensions[d].weight)[:_MOST_DIMENSIONS]
+    shown = [d for d in shown if job.shape[d] > 1] or shown[:1]
     across = 1 if columns > 2 * rows else min(3, len(shown))
     down = math.ceil(len(shown) / across)
     height = float(np.clip(9 / across * rows / columns, 0.6, 3.5)) + 0.5
@@ -39,9 +40,7 @@ def draw(placement: Placement, path: FilePath) -> None:
         for place, d in enumerate(sorted(shown)):
             axes = figure.add_subplot(panels[divmod(place, across)])
             groups = job.groups(d)
-            axes.set_title(
-                f"{job.dimensions[d].name}: {len(groups)} groups of {job.shape[d]}, by colour", size=10
-            )
+            axes.set_title(f"{job.dimensions[d].name}: groups of {job.shape[d]}, by colour", size=10)
             _draw_groups(axes, cells, used[groups])
         _draw_costs(figure.add_subplot(panels[down, :]), placement)
 
