@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from solvers.budget import Budget
 from synth.baselines import Baseline
 from synth.bounds import Bound, best_bound
-from synth.engine import GAIN, tolerance
+from synth.engine import GAIN, search, tolerance
 from synth.limits import Limits
 from synth.pipeline import pipelined_baselines
 from synth.schedule import Schedule
@@ -33,6 +33,7 @@ class Race:
     limits: Limits
     effort: float
     best: Entry | None = None
+    searched: bool = False
 
     @property
     def cost(self) -> float:
@@ -57,6 +58,14 @@ class Race:
 
     def enter_baseline(self, one: Baseline) -> None:
         self._consider(Entry(one.name, one.cost, one.build), one.steps, one.slices)
+
+    def enter_engine(self, budget: Budget, seed: int, effort: float, start: Schedule | None = None) -> None:
+        self.searched = True
+        if self.proof.terms.bandwidth:
+            found = search(
+                self.proof, self.limits, budget, below=self.bar, effort=effort, seed=seed, start=start
+            )
+            self.enter("engine", found)
 
     def enter_pipelined(self, found: Sequence[Baseline], budget: Budget, below: float = math.inf) -> None:
         limits = self.limits

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from solvers.budget import Budget, Progress
-from synth import engine
 from synth.baselines import NAMES, Baseline, baselines
 from synth.bounds import Bound, quick_bound
+from synth.engine import REPAIRED
 from synth.errors import OutOfTime
 from synth.limits import Limits, default_time_limit, require_schedulable, require_whole
 from synth.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Groups, Problem, Sizes, pose, require_connected
@@ -94,12 +94,17 @@ def solve(
     method, limits = known_method(method), Limits(max_steps, max_slices)
     require_schedulable(problem)
     race = Race(quick_bound(problem), limits, effort)
+    if start is not None:
+        race.tighten(budget.share(0.2), 0.1)
+        race.enter_engine(budget.share(0.7), seed, effort, start)
+        if race.best and race.cost <= race.proof.value * (1 + REPAIRED):
+            return _verified(race.best, race.proof, [])
     textbook = baselines(problem, budget.share(0.4), max_steps=max_steps)
     allowed = [one for one in textbook if method in (None, one.name, _PIPELINED + one.name) or not one.cost]
     for one in allowed:
         race.enter_baseline(one)
     if method in (None, "engine"):
-        _search(race, allowed, budget, seed, start, exact=method is None and limits != Limits())
+        _search(race, allowed, budget, seed, exact=method is None and limits != Limits())
     elif race.best is None:
         raise InputError(f"method: {method} cannot do this {problem.collective}{limits}")
     elif method.startswith(_PIPELINED):
@@ -110,9 +115,7 @@ def solve(
     return _verified(race.best, race.proof, textbook)
 
 
-def _search(
-    race: Race, textbook: list[Baseline], budget: Budget, seed: int, start: Schedule | None, exact: bool
-) -> None:
+def _search(race: Race, textbook: list[Baseline], budget: Budget, seed: int, exact: bool) -> None:
     """Better the textbook algorithms: by pipelining, by the engine, and under limits by the exact solver."""
     problem, limits = race.proof.problem, race.limits
     if race.best is None and limits.steps is not None and exact:
@@ -122,12 +125,8 @@ def _search(
     if not race.settled:
         race.tighten(budget.share(0.2), 0.1)  # the engine steers by the bound's prices
         race.enter_pipelined(textbook, budget.share(0.3), _PROMISING * race.proof.value)
-    if not race.settled:
-        share, effort = (0.45, race.effort / 2) if exact else (0.8, race.effort)
-        found = engine.search(
-            race.proof, limits, budget.share(share), below=race.bar, effort=effort, seed=seed, start=start
-        )
-        race.enter("engine", found)
+    if not race.settled and not race.searched:
+        race.enter_engine(budget.share(0.45 if exact else 0.8), seed, race.effort / (2 if exact else 1))
     if race.cost > _PROMISING * race.proof.value:
         race.enter_pipelined(textbook, budget.share(0.5))
     if exact:

@@ -58,11 +58,14 @@ class Ladder(Generic[Plan]):
         self.surcharge: Callable[[Plan], float] = surcharge
         self.seeds = np.random.default_rng(seed)
 
-    def climb(self, openings: list[Plan]) -> Iterator[Found[Plan]]:
-        """The best plan of each rung, for as long as there is work left and something to gain."""
+    def climb(self, openings: list[Plan], thorough: bool) -> Iterator[Found[Plan]]:
+        """The best plan of each rung, for as long as there is work left and something to gain.
+
+        The first rung is brief, since it is often good enough at once, unless it is to be `thorough`.
+        """
         aim, left, growth = self.aim, self.aim.work, 1.0
-        work = openings[0].work  # a lone opening is often good enough at once, and rivals need time to part
-        sweeps = min(left / work, 50) if len(openings) > 1 else min(2e8 / work, _SKETCH)
+        work = openings[0].work
+        sweeps = min(1.5 * left / work, 50) if thorough else min(2e8 / work, _SKETCH)
         found = self._rung(openings, max(8, int(sweeps)), None)
         while True:
             yield found
@@ -98,18 +101,20 @@ class Ladder(Generic[Plan]):
         return replace(best, work=max(found.work for found in results))
 
     def _more_steps(self, found: Found[Plan], growth: float) -> list[int]:
-        """A pipeline's loss falls about as 1 / steps: more steps pay while it exceeds their delay."""
-        steps = found.plan.steps
+        """A pipeline's loss falls about as 1 / steps: more steps pay until their delay is as great."""
+        steps, excess = found.plan.steps, self.aim.excess(found)
         each = max(found.delay / steps, 1e-300)
-        worthwhile = steps + self.aim.excess(found) / each / 3
-        fewer = min(steps * growth, (steps + worthwhile) / 2)
+        worthwhile = max(
+            0.85 * math.sqrt(steps * excess / each), steps + min(excess / each / 3, 1 + steps / 10)
+        )
+        fewer = min(steps * growth, (steps + worthwhile) / 2) if excess > found.delay else steps
         more = min(max(steps * growth * 1.45, steps + 1), worthwhile)
-        return sorted({min(round(choice), self.aim.most_steps) for choice in (fewer, more)})
+        return [min(round(choice), self.aim.most_steps) for choice in (fewer, more)]
 
     def _more_slices(self, slices: int, affordable: float) -> int:
         """About twice as many, chosen so that the bound's links can be filled with whole chunks."""
         most = int(min(max(2.6 * slices, 7 if slices == 1 else 0), self.aim.most_slices, affordable))
-        options = range(min(math.ceil(1.5 * slices), most), most + 1)
+        options = range(min(math.ceil(1.7 * slices), most), most + 1)
         if most <= slices:
             return slices
         return min(options, key=lambda option: self._rounding(option) + 0.002 * math.log(option))

@@ -19,6 +19,7 @@ import numpy as np
 from topologies.compiled import Floats, compiled
 
 _MARGIN = 16  # around the prices: a sweep reads whole vectors, also at the table's ends
+_SOFT, _FIRM = 2.5, 1.4  # one chunk moves a price by _SOFT / depth of itself, up to _FIRM / sqrt(depth)
 _TOLL = 0.01  # of the typical price: what an idle link costs, so that detours and slow links are spared
 
 
@@ -62,10 +63,10 @@ class Ledger:
         self.families = [slice(0, self.links), slice(self.links, None)][: 1 + (len(seconds) > self.links)]
         self.levels = np.zeros((len(self.families), steps))
         self.fixed = False
-        self.typical_price = 1 / np.sum(1 / self.weight[: self.links])
-        self.book.slope[:] = self.typical_price * self.weight
+        self.book.slope[:] = self.weight
         self._typical = np.zeros(len(seconds))
-        self._relative = self.weight.copy()
+        self._depth = np.ones(len(seconds))  # the chunks that each resource could carry in a typical step
+        self.typical_slope = 0.0
 
     def open(self, earlier: Floats | None) -> None:
         """Set the first multipliers, from the lower bound's proof and from how busy each resource is.
@@ -82,24 +83,25 @@ class Ledger:
             self.multiplier[family] = (weight * (share if adders else 0.6 * share + 0.4 * self.share))[
                 :, None
             ]
-            if adders:
-                self._relative[family] /= weight.mean()
+            self._depth[family] = np.maximum(1, _peaks(self.book.load[family], weight).mean() / weight)
         if earlier is not None:
             steps = self.levels.shape[1]
             stretched = earlier[:, ((np.arange(steps) + 0.5) * earlier.shape[1] / steps).astype(int)]
             self.multiplier += 0.8 * (stretched - self.multiplier)
-        self.typical_price = float(self._typical[0])
-        self.book.toll[: self.links] = _TOLL * self.typical_price * self.weight[: self.links]
+        self.book.toll[: self.links] = _TOLL * self._typical[0] * self.weight[: self.links]
 
-    def reprice(self, stiffness: float, rate: float) -> None:
+    def reprice(self, firmness: float, rate: float) -> None:
         """Move the multipliers by `rate` of their slope, and set the prices for the next sweep.
 
-        A dear resource gets a steep slope, so that prices move by a like fraction everywhere. Under fixed
-        levels every slope is about that of the dearest: an overload costs the same wherever it is.
+        As `firmness` goes from 0 to 1, slopes go from soft to firm. A dear resource gets a steep slope, so
+        that prices move by a like fraction everywhere. Under fixed levels every slope is about that of the
+        dearest: an overload costs the same wherever it is.
         """
         book, links = self.book, self.families[0]
         mean = np.average(self.multiplier, axis=1, weights=self.levels[0] + 1e-9)
-        slope = stiffness * self._relative * (0.3 * self._typical + 0.7 * mean)
+        stiffness = (_SOFT / self._depth) ** (1 - firmness) * (_FIRM / np.sqrt(self._depth)) ** firmness
+        slope = stiffness * (0.3 * self._typical + 0.7 * mean)
+        self.typical_slope = self._typical[0] * float(self.share @ stiffness[links])
         if self.fixed:
             weight = self.weight[links]
             slope[links] = np.maximum(slope[links], self.share @ (slope[links] / weight**2) * weight**1.25)
@@ -127,6 +129,9 @@ class Ledger:
         wanted = (price * self.book.load[: self.links]).sum(axis=0) / mass.sum(axis=0)
         kinds, kind = np.unique(weight.round(9), return_inverse=True)
         share = np.bincount(kind, mass @ wanted + 1e-30)
+        busy = np.zeros(len(kinds))  # links that are nearly full must fit as well, though they have no price
+        np.maximum.at(busy, kind, self.book.load[: self.links].sum(axis=1) * weight)
+        share = share / share.sum() + 0.5 * (busy / busy.max()) ** 8
         chief = np.argsort(-share)[:8]
         self._kinds, self._kind_share = kinds[chief], share[chief] / share[chief].sum()
         owed = 0.0
@@ -141,6 +146,7 @@ class Ledger:
             owed -= useful[best]
         self.fixed = True
         if owed > 0.05:
+            self.reprice(1.0, 0.0)
             self._widen(int(np.argmax(wanted - self.levels[0])))
 
     def relieve(self, part: float) -> None:
@@ -154,7 +160,10 @@ class Ledger:
         """Raise a fixed level to the next at which the links hold more, with little of it wasted."""
         level = self.levels[0, step]
         options = (np.floor(level / self._kinds + 1e-6) + 1) * self._kinds
-        gain = self._useful(options) - self._useful(np.array([level]))
+        more = (
+            np.floor(options[:, None] / self.weight[: self.links] + 1e-6) - self.book.room[: self.links, step]
+        )
+        gain = more @ (self.multiplier[: self.links, step] + 1e-9)
         self.levels[0, step] = options[np.argmax(gain / (options - level) ** 1.1)]
 
     def _useful(self, levels: Floats) -> Floats:

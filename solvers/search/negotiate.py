@@ -44,11 +44,9 @@ def negotiate(
     """Change `plan` for about the work of `sweeps` full sweeps, or until its cost is down to `goal`."""
     talks = _Talks(plan, resources, goal, seed, budget)
     talks.ledger.open(multipliers)
-    depth = max(1.0, float(talks.ledger.peaks().mean()) / talks.ledger.unit)  # chunks per link and step
-    firm = 1.4 / math.sqrt(depth)
-    talks.find_levels(np.geomspace(2.5 / depth, firm, max(1, int(sweeps * 0.55))))
+    talks.find_levels(max(2, int(sweeps * 0.55)))
     multipliers = talks.ledger.multiplier.copy()
-    talks.meet_levels(firm, sweeps * plan.work)
+    talks.meet_levels(sweeps * plan.work)
     return Found(talks.best, talks.cost, float(talks.best.latencies().sum()), talks.work, multipliers)
 
 
@@ -70,24 +68,24 @@ class _Talks(Generic[Plan]):
     def over(self) -> bool:
         return self.cost <= self.goal or self.budget.expired
 
-    def find_levels(self, stiffnesses: Floats) -> None:
+    def find_levels(self, sweeps: int) -> None:
         """Let the levels float, under ever steeper prices, to learn how long each step should be."""
-        for stiffness in stiffnesses:
+        for firmness in np.linspace(0, 1, sweeps):
             if not self.over:
-                self._sweep(stiffness, 1.0, 1.0)
+                self._sweep(firmness, 1.0, 1.0)
 
-    def meet_levels(self, stiffness: float, allowed: float) -> None:
+    def meet_levels(self, allowed: float) -> None:
         """Fix the levels and push out the overloads. Where that stalls, widen steps: more towards the end."""
         if self.over:
             return
         ledger = self.ledger
-        ledger.reprice(stiffness, 0.0)
+        ledger.reprice(1.0, 0.0)
         ledger.fix()
         allowed = max(allowed, self.work + 6 * self.plan.work)
         patience = max(_PATIENCE * (allowed - self.work), 0.7 * self.plan.work)
         least, since = math.inf, self.work
         while self.work < allowed and not self.over:
-            self._sweep(stiffness, 0.15, _CALM)
+            self._sweep(1.0, 0.15, _CALM)
             overload = ledger.overload()
             if overload.sum() < 1e-3:
                 return
@@ -99,10 +97,10 @@ class _Talks(Generic[Plan]):
                     return
                 least, since = math.inf, self.work
 
-    def _sweep(self, stiffness: float, rate: float, calm: float) -> None:
+    def _sweep(self, firmness: float, rate: float, calm: float) -> None:
         ledger, plan = self.ledger, self.plan
-        ledger.reprice(stiffness, rate)
-        noise = _NOISE * stiffness * ledger.typical_price
+        ledger.reprice(firmness, rate)
+        noise = _NOISE * ledger.typical_slope
         self.work += 150_000 + 40 * ledger.multiplier.size
         self.work += plan.sweep(ledger.book, noise, calm, int(self.seeds.integers(2**62)))
         busy = float(ledger.peaks().sum())

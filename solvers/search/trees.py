@@ -72,7 +72,7 @@ class Trees:
         tried = min(len(self.hops.source) / (len(self.hops.first) - 1), regrowth.ALWAYS + regrowth.SAMPLED)
         length = len(self.hops.uses) / len(self.hops.source)
         forks = np.count_nonzero(self.hops.trunk >= 0) / len(self.hops.source)
-        return self.hop.size * (85 + 300 * min(1, 8 * forks) + tried * (9 + 1.5 * length))
+        return self.hop.size * (85 + 120 * min(1, 8 * forks) + tried * (9 + 1.5 * length))
 
     def copy(self) -> Trees:
         return replace(self, hop=self.hop.copy(), step=self.step.copy())

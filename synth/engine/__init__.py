@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,9 @@ GAIN = 0.001  # more slices, steps or transfers must save this part of the cost
 _MOST_MOVES = 40_000_000  # of single chunks, after unfolding: about 2 GB while the schedule is assembled
 _MOST_STEPS = 2_000
 _RESUMED_SWEEPS = 40
-_HEAT = 3  # the rungs on which models are compared
+REPAIRED = 0.012  # the tolerance of a repair, which is in a hurry
+_GOOD = 1.06  # times the bound: below it, no further model is tried
+_PATIENCE = 3.0  # cheap rungs in a row that may gain nothing
 
 
 def tolerance(problem: Problem, folds: int = 1) -> float:
@@ -56,67 +57,52 @@ def search(
     folding = Folding(problem, problem_free_group(problem))
     aim = _aim(proof, folding, limits, effort)
     if start is not None:
-        aim = replace(aim, tolerance=0.012)
+        aim = replace(aim, tolerance=REPAIRED)
     trees = tree_models(folding, proof.prices, aim.most_steps, seed)
-    models = [PathModel(folding)] if problem.collective.pairwise else trees
-    leader: _Climb | None = None
-    for model in models:
-        plan = model.first_plan
-        if plan is None or plan.steps > aim.most_steps:
+    best: tuple[Model, Found[Any]] | None = None
+    for model in [PathModel(folding)] if problem.collective.pairwise else trees:
+        if model.first_plan is None or model.first_plan.steps > aim.most_steps:
             continue
-        openings = _openings(model, plan, start, aim)
-        climb = _Climb(
-            model, _ladder(model, proof, aim, seed, budget).climb(openings), aim, below, effort, budget
+        openings = _openings(model, model.first_plan, start, aim)
+        rungs = _ladder(model, proof, aim, seed, budget).climb(
+            openings, thorough=problem.collective is Collective.ALLREDUCE
         )
-        climb.advance(_HEAT)
-        if leader is None or climb.best.cost < leader.best.cost * (1 - GAIN):
-            leader = climb
-        if leader.best.cost < proof.value * 1.02 or leader.work > aim.work / 3 or budget.expired:
+        found = _last_worthwhile(rungs, aim, below, effort, budget)
+        if found.cost < below:
+            best, below = (model, found), found.cost * (1 - GAIN)
+        if below < proof.value * _GOOD or found.work > 0.9 * aim.work or budget.expired:
             break
-    if leader is None:
-        return None
-    leader.advance(None)
-    return leader.model.schedule(leader.best.plan) if leader.best.cost < below else None
+        aim = replace(aim, work=aim.work - found.work)
+    return best[0].schedule(best[1].plan) if best else None
 
 
-@dataclass
-class _Climb:
-    """One model's way up the ladder.
+def _last_worthwhile(
+    rungs: Iterator[Found[Any]], aim: Aim, below: float, effort: float, budget: Budget
+) -> Found[Any]:
+    """Climb until the gains stop paying for their work, or are too small to get `below` a rival's cost.
 
-    It ends once its gains stop paying for their work, or are too small to get it `below` a rival's cost.
+    The result carries the work of all rungs.
     """
-
-    model: Model
-    rungs: Iterator[Found[Any]]
-    aim: Aim
-    below: float
-    effort: float
-    budget: Budget
-
-    def __post_init__(self) -> None:
-        self.best = next(self.rungs)
-        self.work, self._patience = self.best.work, 3.0
-
-    def advance(self, rungs: int | None) -> None:
-        if self._patience <= 0:
-            return
-        for found in islice(self.rungs, rungs):
-            gain, seconds = 1 - found.cost / self.best.cost, found.work / 1e9 / self.effort
-            self.work += found.work
-            if gain > GAIN or found.cost <= self.aim.goal:
-                self.best = found
-            self.budget.report(f"the best so far costs {self.best.cost / self.aim.bound:.3f} times the bound")
-            wanted = max(GAIN * (1 + 2 * seconds), (1 - self.below / found.cost) / 4)
-            self._patience = 3 if gain > wanted else self._patience - 1 - 2 * seconds
-            if self._patience <= 0:
-                return
+    best = next(rungs)
+    work, patience = best.work, _PATIENCE
+    for found in rungs:
+        gain, seconds = 1 - found.cost / best.cost, found.work / 1e9 / effort
+        noticeable = GAIN + 0.02 * (1 - aim.bound / found.cost)
+        if gain > noticeable or found.cost <= aim.goal:
+            best = found
+        budget.report(f"the best so far costs {best.cost / aim.bound:.3f} times the bound")
+        wanted = max(noticeable + 2 * GAIN * seconds, (1 - below / found.cost) / 5)
+        work, patience = work + found.work, _PATIENCE if gain > wanted else patience - 1 - 1.5 * seconds
+        if patience <= 0:
+            break
+    return replace(best, work=work)
 
 
 def _aim(proof: Bound, folding: Folding, limits: Limits, effort: float) -> Aim:
     problem = proof.problem
     moves = problem.deliveries * (2 if problem.collective is Collective.ALLREDUCE else 1)
     most_slices = min(max(1, _MOST_MOVES // moves), 4096 if problem.collective.rooted else 128)
-    seconds = np.clip(problem.groups.size * problem.n / 700, 0.25, 0.3 * default_time_limit(problem))
+    seconds = np.clip((problem.groups.size * problem.n / 400) ** 1.5, 0.3, 0.4 * default_time_limit(problem))
     return Aim(
         proof.value,
         proof.terms.bandwidth,
@@ -134,7 +120,9 @@ def _openings(model: Model, first: Any, start: Schedule | None, aim: Aim) -> lis
     roomy = min(int(2.2 * first.steps), aim.most_steps)
     if model.folding.problem.collective is not Collective.ALLREDUCE or plan.steps >= roomy:
         return [plan]
-    return [plan, plan.resized(roomy, plan.slices)] if first.latencies().sum() < 0.05 * aim.bound else [plan]
+    if first.latencies().sum() > 0.05 * aim.bound:
+        return [plan]
+    return [plan, plan.resized(roomy, plan.slices)] if start is None else [plan.resized(roomy, plan.slices)]
 
 
 def _resumed(model: Model, first: Any, start: Schedule, aim: Aim) -> Any:
