@@ -17,7 +17,8 @@ def decide(bench: Workbench, found: Findings, budget: Budget) -> None:
     """Add to the findings a schedule at the bound, or a bound for every split, as far as time allows."""
     splits, complete = bench.latencies.splits
     proofs: list[StepBound] = []
-    for caps in splits:
+    # The likeliest split comes first: trees gain by stopping at every rank, and paths by stopping at none.
+    for caps in reversed(splits) if bench.problem.collective.pairwise else splits:
         if budget.expired or found.attains("total"):
             return
         budget.report(f"whether the bound is attainable in {len(caps)} steps")
@@ -33,7 +34,7 @@ def decide(bench: Workbench, found: Findings, budget: Budget) -> None:
 
 def _examine(bench: Workbench, found: Findings, caps: Caps, budget: Budget, *, in_full: bool) -> StepBound:
     """Unless asked to solve it in full, stop the LP as soon as its prices rule the split out."""
-    packing = bench.packer.pack(caps, budget.share(0.7), ceiling=math.inf if in_full else found.ceiling)
+    packing = bench.packer.pack(caps, budget.share(0.8), ceiling=math.inf if in_full else found.ceiling)
     proof = bench.packer.proof(caps, packing)
     if packing and not in_full and proof.bandwidth <= found.ceiling < packing.value:
         return _examine(bench, found, caps, budget, in_full=True)

@@ -39,11 +39,13 @@ class Latencies:
 
     def fit(self, caps: Caps) -> bool:
         """Whether all data can arrive in steps with these caps. For AllReduce that is not enough."""
+        n = self.problem.n
         for hop in self.hop:
-            reached = np.eye(len(hop), dtype=np.float32)
+            heard = np.packbits(np.eye(n, -(-n // 64) * 64, dtype=bool), axis=1).view(np.uint64)  # of whom
             for cap in caps:
-                reached = np.minimum(reached + reached @ (hop <= cap * (1 + ROUNDING)).astype(np.float32), 1)
-            if not reached[self.needed].all():
+                usable = np.isfinite(hop) & (hop <= cap * (1 + ROUNDING))
+                heard = heard | np.bitwise_or.reduce(heard[:, None] * usable[:, :, None])
+            if not np.unpackbits(heard.view(np.uint8), axis=1)[:, :n].T[self.needed].all():
                 return False
         return True
 

@@ -14,7 +14,7 @@ from synth.exact.plans import Demands, Served
 from synth.exact.proofs import MOST_STEPS, StepBound
 from synth.schedule import Schedule
 
-_MOST_START_MOVES = 60_000
+_MOST_START_MOVES = 20_000
 _MOST_TREE_ROWS, _MOST_PATH_ROWS = 900, 6_000  # a tree is a much denser column than a path
 
 

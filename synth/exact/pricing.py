@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from itertools import islice, permutations
+from itertools import islice, pairwise, permutations
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from topologies.compiled import Bools, Floats, Ints
 
 _ALWAYS_EXACT = 10  # ranks
 _TREES = 6  # annealed at a time, at least
+_OPEN_TREES = 16  # of one rank and step, which a further route may join
 _ROOTS = 3  # tried at a time for an AllReduce
 _SEARCH_WORK = 0.3
 
@@ -85,8 +86,11 @@ class Pricer:
         """The best of all among few ranks; a direct exchange; a tree in and a tree out; CP-SAT's find."""
         if self.n <= MOST_SUM_RANKS:
             yield cheapest_sum(self.hops.cost, self.adding)[1]
-        for t in np.flatnonzero(np.isfinite(self.hops.cost).sum(axis=(1, 2)) == self.n * (self.n - 1)):
-            yield [(int(t), u, v, True) for u, v in permutations(range(self.n), 2)]
+        direct = np.where(np.eye(self.n, dtype=bool), 0, self.hops.cost + self.adding[:, None]).sum(
+            axis=(1, 2)
+        )
+        if np.isfinite(direct.min()) and (self.steps == 1 or self.n <= MOST_TREE_RANKS):
+            yield [(int(direct.argmin()), u, v, True) for u, v in permutations(range(self.n), 2)]
         roots = self.memory.dice.permutation(self.n).tolist()
         for turn in range(1, self.steps):
             halves = zip(self._growers(0, turn, True), self._growers(turn, self.steps, False), strict=True)
@@ -150,20 +154,33 @@ def _earliest(cost: Floats, root: int) -> Ints:
 def _trees(moves: list[Move], branches: Bools, adds: bool) -> Iterator[Move]:
     """The copies that leave one rank in one step, or the additions that reach one, as few transfers."""
     outwards = -1 if adds else 1
-    hubs: dict[tuple[int, int], list[list[Route]]] = {}
+    hubs: dict[tuple[int, int], list[_Tree]] = defaultdict(list)
     for move in moves:
         if move.adds == adds:
             route = move.routes[0][::outwards]
-            trees = hubs.setdefault((move.step, route[0]), [])
-            fits = (tree for tree in trees if all(_forks(route, other, branches) for other in tree))
-            if (tree := next(fits, None)) is None:
-                trees.append(tree := [])
-            tree.append(route)
+            trees = hubs[move.step, route[0]]
+            if not any(tree.take(route, branches) for tree in trees[-_OPEN_TREES:]):
+                trees.append(_Tree(route))
     for (step, _), trees in hubs.items():
-        yield from (Move(step, tuple(sorted(route[::outwards] for route in tree)), adds) for tree in trees)
+        yield from (
+            Move(step, tuple(sorted(r[::outwards] for r in tree.routes.values())), adds) for tree in trees
+        )
 
 
-def _forks(a: Route, b: Route, branches: Bools) -> bool:
-    """Whether two routes from one rank part at a switch that can branch, and never meet again."""
-    shared = len(set(a) & set(b))
-    return a[:shared] == b[:shared] and bool(branches[a[shared - 1]])
+class _Tree:
+    """Routes from one rank that part only at switches that can branch, and never meet again."""
+
+    def __init__(self, route: Route) -> None:
+        self.routes = {route[-1]: route}
+        self.parent = {node: before for before, node in pairwise(route)}
+
+    def take(self, route: Route, branches: Bools) -> bool:
+        fork = 0
+        while fork + 1 < len(route) and self.parent.get(route[fork + 1]) == route[fork]:
+            fork += 1
+        meets = self.routes.keys() & route or self.parent.keys() & route[fork + 1 :]
+        if meets or not branches[route[fork]]:
+            return False
+        self.routes[route[-1]] = route
+        self.parent |= {node: before for before, node in pairwise(route[fork:])}
+        return True
