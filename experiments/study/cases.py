@@ -17,15 +17,13 @@ from topologies.network import Network
 
 COLLECTIVES = ("allreduce", "allgather", "alltoall")
 MOST_SCHEDULED = 1024  # ranks; beyond, a schedule has too many transfers to simulate in the study's time
-_EFFORT = 0.3
 _PATIENCE = 300.0  # seconds: ample, so that counted work ends each search and results repeat
 
 
 class Case(NamedTuple):
     """`work` is a collective of `size` bytes or an example job. `failed` names the ends of a lost cable.
 
-    With `group`, the collective runs in groups of that many ranks at once, seated by `placement`. A search
-    for a placement may take `search` seconds.
+    With `group`, the collective runs in groups of that many ranks at once, seated by `placement`.
     """
 
     network: str
@@ -34,7 +32,11 @@ class Case(NamedTuple):
     failed: tuple[str, ...] = ()
     group: int = 0
     placement: str = ""
-    search: float = 0
+
+
+class Effort(NamedTuple):
+    engine: float  # 1 is what `synth schedule` spends
+    placing: float  # seconds for each search for a placement
 
 
 class Times(NamedTuple):
@@ -47,23 +49,22 @@ class Times(NamedTuple):
     bound: float
 
 
-def measure(case: Case) -> Times:
+def measure(case: Case, effort: Effort) -> Times:
     network = topologies.load(case.network)
     if case.failed:
         network = network.without_link(*case.failed)
-    return Times(
-        *sum(count * np.array(_times(problem)) for count, problem in _phases(case, network)).tolist()
-    )
+    phases = _phases(case, network, effort.placing)
+    return Times(*sum(count * np.array(_times(problem, effort.engine)) for count, problem in phases).tolist())
 
 
-def _phases(case: Case, network: Network) -> Iterator[tuple[float, Problem]]:
+def _phases(case: Case, network: Network, seconds: float) -> Iterator[tuple[float, Problem]]:
     """Each problem of the case, and how often it runs."""
     if case.work not in COLLECTIVES:
-        yield from _placed(network, synth.load_job(case.work, ranks=len(network.ranks)), case.search)
+        yield from _placed(network, synth.load_job(case.work, ranks=len(network.ranks)), seconds)
     elif case.placement == "searched":
         busy = Dimension("group", case.group, (Traffic(case.work, case.size),))
         job = Job((busy, Dimension("copy", len(network.ranks) // case.group)))
-        yield from _placed(network, job, case.search)
+        yield from _placed(network, job, seconds)
     else:
         yield 1, pose(network, case.work, size=case.size, groups=_groups(case, network))
 
@@ -86,12 +87,12 @@ def _groups(case: Case, network: Network) -> list[list[str]] | None:
     return ranks.reshape(-1, case.group).tolist()
 
 
-def _times(problem: Problem) -> Times:
+def _times(problem: Problem, effort: float) -> Times:
     textbook = baselines(problem, Budget(_PATIENCE))
     if problem.n > MOST_SCHEDULED:
         bound = synth.bound(problem.network, problem.collective, size=problem.size, time_limit=_PATIENCE)
         return Times(math.nan, textbook[0].cost, math.nan, math.nan, bound.value)
-    result = solve(problem, Budget(_PATIENCE), effort=_EFFORT)
+    result = solve(problem, Budget(_PATIENCE), effort=effort)
     hashed = synth.simulate(result.schedule, routing="ecmp")
     return Times(_stored(textbook), textbook[0].cost, result.cost, hashed.seconds, result.bound)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from experiments.study.cases import COLLECTIVES, Case
+from experiments.study.cases import COLLECTIVES, Case, Effort
 
 JOBS = ("megatron-1t", "deepseek-v3")
 LINK = 50e9  # bytes per second: 400 Gbps
@@ -24,7 +24,7 @@ class Scale(NamedTuple):
     sizes: tuple[float, ...]
     ratios: tuple[float, ...]
     twisted: tuple[str, ...]
-    search: float  # seconds for each placement
+    effort: Effort
 
 
 FULL = Scale(
@@ -36,9 +36,9 @@ FULL = Scale(
     sizes=(1e4, 1e5, 1e6, 1e7, 1e8, 1e9),
     ratios=(0.5, 1, 2, 4, 8),
     twisted=("4x4x8", "4x8x8"),
-    search=40,
+    effort=Effort(engine=1, placing=40),
 )
-QUICK = Scale(32, 64, 8, 8, (16, 64), (1e4, 1e8), (0.25, 1, 8), ("2x2x4",), 2)
+QUICK = Scale(32, 64, 8, 8, (16, 64), (1e4, 1e8), (0.25, 1, 8), ("2x2x4",), Effort(0.03, 2))
 
 
 class Point(NamedTuple):
@@ -101,13 +101,10 @@ def questions(scale: Scale) -> list[Question]:
         return Case(base[kind], work, failed=() if state == "healthy" else cables[kind])
 
     def by_placement(kind: str, work: str, placement: str) -> Case:
-        return Case(base[kind], work, group=scale.group, placement=placement, search=scale.search)
+        return Case(base[kind], work, group=scale.group, placement=placement)
 
     def by_network(kind: str, work: str, _: str) -> Case:
         return Case((base | pods)[kind], work)
-
-    def by_job(kind: str, job: str, _: str) -> Case:
-        return Case((base | pods)[kind], job, search=scale.search)
 
     def by_switch(kind: str, work: str, ability: str) -> Case:
         return Case(base[kind] + switches[ability] * (kind == "Clos"), work)
@@ -123,6 +120,6 @@ def questions(scale: Scale) -> list[Question]:
         ask("placement", "", ("tiled", "searched", "random"), by_placement),
         ask("pods", "", ("",), by_network, (*base, *pods)),
         ask("multicast", "the Clos's switches", tuple(switches), by_switch),
-        ask("jobs", "", ("",), by_job, (*base, *pods), JOBS),
+        ask("jobs", "", ("",), by_network, (*base, *pods), JOBS),
         ask("twisted", "", scale.twisted, by_twist, ("torus", "twisted"), ("alltoall",)),
     ]
