@@ -73,7 +73,7 @@ class Survey:
         self.overrun = max(self.overrun, before * (1 - share) - budget.remaining)
 
     def _short_hops(self, bench: Workbench, budget: Budget) -> None:
-        """The steady bound is likeliest reached on the shortest routes, in a few more steps than they need."""
+        """The steady bound is likeliest reached on the shortest routes, with a few steps to spare."""
         if splits := bench.latencies.splits[0]:
             steps = (
                 2 * len(splits[0]) if self.problem.collective is Collective.ALLREDUCE else len(splits[0]) + 2

@@ -65,7 +65,7 @@ class Workbench:
         return schedule
 
     def balanced(self, packing: Packing, most_slices: int | None, budget: Budget) -> Schedule | None:
-        """For a collective that adds: the least bandwidth and reduction terms in sum, within the same caps."""
+        """For a collective that adds: the least sum of bandwidth and reduction terms in the same caps."""
         if not (self.problem.collective.adds and self.problem.gamma and packing.settled):
             return None
         added = self.packer.pack(packing.caps, budget.share(0.7), adding=True)
