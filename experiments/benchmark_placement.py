@@ -35,7 +35,7 @@ SCALE = [
 # The network, and the job's tp, pp and dp.
 RIVALS = [
     ("dgx1", (2, 2, 2)),
-    ("mesh:2x4", (2, 4, 1)),
+    ("mesh:2x4", (4, 2, 1)),
     ("random:8,degree=3,mixed,forwards", (2, 2, 2)),
     ("torus:4x4", (4, 2, 2)),
     ("mesh:4x6", (4, 2, 3)),
