@@ -25,16 +25,19 @@ class Graph(NamedTuple):
     group: Ints
 
 
-def sample_routes(graph: Graph, receivers: Ints, n: int, quota: int, seed: int) -> tuple[Ints, Ints, Ints]:
+def sample_routes(
+    graph: Graph, receivers: Ints, n: int, quota: int, passing: bool, seed: int
+) -> tuple[Ints, Ints, Ints]:
     """About `quota` routes into each receiver, the most useful first.
 
+    Only with `passing` may a route pass through a rank of the receiver's own group.
     Returns each route's index in `receivers`, where each route's links start, and the links.
     """
     in_links = np.argsort(graph.dst, kind="stable")
     in_start = np.searchsorted(graph.dst[in_links], np.arange(len(graph.group) + 1))
     used = np.random.default_rng(seed).random(len(graph.src)) / graph.capacity
     first, start, links, priority = _sample(
-        graph, in_start, in_links, receivers.astype(np.int64), n, quota, used, seed
+        graph, in_start, in_links, receivers.astype(np.int64), n, quota, passing, used, seed
     )
     owner = np.repeat(np.arange(len(receivers)), np.diff(first))
     order = np.lexsort((priority, owner))
@@ -72,6 +75,7 @@ def _sample(
     receivers: Ints,
     n: int,
     quota: int,
+    passing: bool,
     used: Floats,
     state: int,
 ) -> tuple[Ints, Ints, Ints, Floats]:
@@ -90,8 +94,7 @@ def _sample(
                 links.append(last)
                 route_start.append(len(links))
                 priority.append(-1.0)
-                continue
-            if not forwards[x]:
+            if not forwards[x] or (group[x] == group[v] and not passing):
                 continue
             if limit < 0:
                 limit = _furthest(graph, in_start, in_links, v, n, level, queue) + _DETOUR
@@ -103,10 +106,12 @@ def _sample(
                 head += 1
                 for link in in_links[in_start[y] : in_start[y + 1]]:
                     u = src[link]
-                    if group[u] == group[v]:
-                        ports[count] = link
-                        count += u != v
-                    elif forwards[u] and level[u] < 0 and level[y] + 3 <= limit:
+                    member = group[u] == group[v]
+                    if u == v or 0 <= level[u] <= level[y]:
+                        continue
+                    ports[count] = link
+                    count += member
+                    if forwards[u] and (passing or not member) and level[u] < 0 and level[y] + 3 <= limit:
                         level[u], queue[tail] = level[y] + 1, u
                         tail += 1
             begin = tier = 0

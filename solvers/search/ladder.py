@@ -58,19 +58,18 @@ class Ladder(Generic[Plan]):
         self.surcharge: Callable[[Plan], float] = surcharge
         self.seeds = np.random.default_rng(seed)
 
-    def climb(self, openings: list[Plan], thorough: bool) -> Iterator[Found[Plan]]:
+    def climb(self, plan: Plan, thorough: bool) -> Iterator[Found[Plan]]:
         """The best plan of each rung, for as long as there is work left and something to gain.
 
         The first rung is brief, since it is often good enough at once, unless it is to be `thorough`.
         """
         aim, left, growth = self.aim, self.aim.work, 1.0
-        work = openings[0].work
-        sweeps = min(1.5 * left / work, 50) if thorough else min(2e8 / work, _SKETCH)
-        found = self._rung(openings, max(8, int(sweeps)), None)
+        sweeps = min(1.5 * left / plan.work, 50) if thorough else min(2e8 / plan.work, _SKETCH)
+        best, found = self._rung([plan], max(8, int(sweeps)), None)
         while True:
-            yield found
+            yield best
             left -= found.work
-            if self.budget.expired or aim.excess(found) <= aim.tolerance * aim.bound:
+            if self.budget.expired or aim.excess(best) <= aim.tolerance * aim.bound:
                 return
             plan, choices = found.plan, self._more_steps(found, growth)
             per_slice = replace(plan, steps=choices[-1]).work / plan.slices
@@ -83,10 +82,13 @@ class Ladder(Generic[Plan]):
             if sweeps > _SKETCH + 2 * _FINISH:  # there is work for a further rung
                 sweeps = np.clip(sweeps / 12, _SKETCH, _FINISH)
             rivals = [plan.resized(steps, slices) for steps in choices]
-            found = self._rung(rivals, int(min(sweeps, _MOST)), found.multipliers)
+            best, found = self._rung(rivals, int(min(sweeps, _MOST)), found.multipliers)
             growth = 1.25 if found.plan.steps > choices[0] else 1.0
 
-    def _rung(self, rivals: list[Plan], sweeps: int, multipliers: Floats | None) -> Found[Plan]:
+    def _rung(
+        self, rivals: list[Plan], sweeps: int, multipliers: Floats | None
+    ) -> tuple[Found[Plan], Found[Plan]]:
+        """The cheapest of the rivals, and the one to go on from: slices will cure some excess, but no delay."""
         quick = sweeps * rivals[-1].work < 5e7  # then it is as well to go on past the goal
         goal = self.aim.bound * (1 + 1e-9) if quick else self.aim.goal
 
@@ -97,8 +99,9 @@ class Ladder(Generic[Plan]):
 
         with ThreadPoolExecutor(2) as pool:
             results = list(pool.map(attempt, rivals, self.seeds.integers(2**62, size=len(rivals)).tolist()))
+        results = [replace(found, work=max(found.work for found in results)) for found in results]
         best = min(results, key=lambda found: max(found.cost, goal))
-        return replace(best, work=max(found.work for found in results))
+        return best, min(results, key=lambda found: found.cost - 0.35 * self.aim.excess(found))
 
     def _more_steps(self, found: Found[Plan], growth: float) -> list[int]:
         """A pipeline's loss falls about as 1 / steps: more steps pay until their delay is as great."""
@@ -123,7 +126,7 @@ class Ladder(Generic[Plan]):
         """The part of the bound that is lost because the priced links carry whole chunks."""
         share = self.resources.share
         seconds, kind = np.unique(self.resources.seconds[: len(share)] / slices, return_inverse=True)
-        share = np.bincount(kind, share)
+        share = np.bincount(kind, share).astype(float)
         seconds, share = seconds[np.argsort(-share)[:8]], -np.sort(-share)[:8]
         times = ((np.ceil(self.aim.bandwidth / seconds - 1e-6) + np.arange(2)[:, None]) * seconds).ravel()
         filled = np.floor(times[:, None] / seconds + 1e-6) @ (seconds * share / share.sum())

@@ -26,11 +26,13 @@ _TOLL = 0.01  # of the typical price: what an idle link costs, so that detours a
 class Resources(NamedTuple):
     """`seconds[r]` is the time that a whole block takes on resource r. Links come first, then adders.
 
-    `share[r]` is the part of the lower bound's proof that rests on link r.
+    `share[r]` is the part of the lower bound's proof that rests on link r, and `bandwidth` the
+    seconds that it proves.
     """
 
     seconds: Floats
     share: Floats
+    bandwidth: float
 
 
 class Book(NamedTuple):
@@ -54,6 +56,7 @@ class Ledger:
         self.share = resources.share
         seconds = resources.seconds / slices
         self.unit = float(self.share @ seconds[: self.links])
+        self._least = resources.bandwidth / self.unit
         self.weight = np.clip(seconds / self.unit, 1e-7, 1e7)  # so that no price overflows
         shape = (len(seconds), steps)
         load, room, slope, toll = (np.zeros(size, np.float32) for size in (shape, shape, shape[0], shape[0]))
@@ -114,7 +117,8 @@ class Ledger:
 
     def peaks(self) -> Floats:
         """The seconds that each step takes, latency apart."""
-        return self.unit * sum(_peaks(self.book.load[part], self.weight[part]) for part in self.families)
+        peaks = [_peaks(self.book.load[part], self.weight[part]) for part in self.families]
+        return self.unit * np.sum(peaks, axis=0)
 
     def overload(self) -> Floats:
         """By step, the time of the chunks that do not fit on their links."""
@@ -152,9 +156,22 @@ class Ledger:
     def relieve(self, part: float) -> None:
         """Widen this part of the overloaded steps: those in which a second more would be worth the most."""
         crowded = np.flatnonzero(self.overload() > 1e-3)
-        worth = np.einsum("r,rt->t", 1 / self.weight[: self.links], self.multiplier[: self.links, crowded])
+        worth = self._worth()[crowded]
         for step in crowded[np.argsort(-worth, kind="stable")][: math.ceil(part * len(crowded))]:
             self._widen(step)
+
+    def narrow(self) -> bool:
+        """Lower the level of the step in which it is worth the least. False if the bound rules that out."""
+        levels = self.levels[0]
+        step = np.argmin(np.where(levels > 0, self._worth(), np.inf))
+        options = np.maximum(np.ceil(levels[step] / self._kinds - 1e-6) - 1, 0) * self._kinds
+        lost = self._useful(levels[step, None]) - self._useful(options)
+        levels[step] = options[np.argmin(lost / (levels[step] - options + 1e-9))]
+        return bool(levels.sum() >= self._least * (1 - 1e-6))
+
+    def _worth(self) -> Floats:
+        """By step, what a second more would be worth at the present multipliers."""
+        return np.einsum("r,rt->t", 1 / self.weight[: self.links], self.multiplier[: self.links])
 
     def _widen(self, step: int) -> None:
         """Raise a fixed level to the next at which the links hold more, with little of it wasted."""

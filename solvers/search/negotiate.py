@@ -44,9 +44,10 @@ def negotiate(
     """Change `plan` for about the work of `sweeps` full sweeps, or until its cost is down to `goal`."""
     talks = _Talks(plan, resources, goal, seed, budget)
     talks.ledger.open(multipliers)
-    talks.find_levels(max(2, int(sweeps * 0.55)))
+    free = max(2, int(sweeps * 0.55))
+    talks.find_levels(free)
     multipliers = talks.ledger.multiplier.copy()
-    talks.meet_levels(sweeps * plan.work)
+    talks.meet_levels(sweeps - free)
     return Found(talks.best, talks.cost, float(talks.best.latencies().sum()), talks.work, multipliers)
 
 
@@ -62,7 +63,7 @@ class _Talks(Generic[Plan]):
         self.latency = float(plan.latencies().sum())
         self.best: Plan = plan.copy()
         self.cost = float(self.ledger.peaks().sum()) + self.latency
-        self.work = 0.0
+        self.work, self.pricing = 0.0, 100_000 + 40 * self.ledger.multiplier.size
 
     @property
     def over(self) -> bool:
@@ -74,26 +75,32 @@ class _Talks(Generic[Plan]):
             if not self.over:
                 self._sweep(firmness, 1.0, 1.0)
 
-    def meet_levels(self, allowed: float) -> None:
-        """Fix the levels and push out the overloads. Where that stalls, widen steps: more towards the end."""
+    def meet_levels(self, sweeps: int) -> None:
+        """Fix the levels and push out the overloads. Where that succeeds, narrow a step and go on.
+
+        Where it stalls, widen steps: the more of them, the less work is left.
+        """
         if self.over:
             return
         ledger = self.ledger
         ledger.reprice(1.0, 0.0)
         ledger.fix()
-        allowed = max(allowed, self.work + 6 * self.plan.work)
-        patience = max(_PATIENCE * (allowed - self.work), 0.7 * self.plan.work)
+        each = self.plan.work + 3 * self.pricing
+        allowed = self.work + max(sweeps, 6) * each
+        patience = max(_PATIENCE * (allowed - self.work), 0.7 * each)
         least, since = math.inf, self.work
         while self.work < allowed and not self.over:
             self._sweep(1.0, 0.15, _CALM)
             overload = ledger.overload()
             if overload.sum() < 1e-3:
-                return
-            if overload.sum() < 0.9 * least:
+                if not ledger.narrow():
+                    return
+                least, since = math.inf, self.work
+            elif overload.sum() < 0.9 * least:
                 least, since = overload.sum(), self.work
             elif self.work - since > patience:
                 ledger.relieve(0.4 * patience / max(allowed - self.work, patience))
-                if ledger.levels[0].sum() * ledger.unit + self.latency > self.cost:
+                if ledger.levels[0].sum() * ledger.unit + self.latency > self.cost * (1 + 1e-6):
                     return
                 least, since = math.inf, self.work
 
@@ -101,7 +108,7 @@ class _Talks(Generic[Plan]):
         ledger, plan = self.ledger, self.plan
         ledger.reprice(firmness, rate)
         noise = _NOISE * ledger.typical_slope
-        self.work += 150_000 + 40 * ledger.multiplier.size
+        self.work += self.pricing
         self.work += plan.sweep(ledger.book, noise, calm, int(self.seeds.integers(2**62)))
         busy = float(ledger.peaks().sum())
         if busy + (0.0 if calm == 1 else self.latency) < self.cost:

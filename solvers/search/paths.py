@@ -183,9 +183,9 @@ def _search(
     demands: Demands,
     sender: int,
     price: Floats,
-    scale: float,
+    scale: np.float32,
     toll: Floats,
-    noise: float,
+    noise: np.float32,
     scratch: _Scratch,
     state: int,
 ) -> int:
@@ -267,7 +267,7 @@ def _sweep(
     demands: Demands,
     slots: Ints,
     book: Book,
-    noise: float,
+    noise: np.float32,
     calm: float,
     batch: int,
     state: int,
@@ -318,7 +318,7 @@ def _sweep(
             offered = _trace(src, forwards, via, demands.receiver[block], offer)
             if not offered and not length:
                 state = _search(
-                    demands, demands.senders[i], price, np.float32(0), toll, noise * 0, scratch, state
+                    demands, demands.senders[i], price, np.float32(0), toll, np.float32(0), scratch, state
                 )
                 offered = _trace(src, forwards, via, demands.receiver[block], offer)
             if offered:

@@ -24,6 +24,8 @@ ALWAYS, SAMPLED = 14, 14  # of a rank's many hops, a sweep tries the first few a
 _EARLIER = 8  # the steps of a window before the present one
 _NEVER = np.float32(np.inf)
 
+Index = int | np.uint32  # unsigned, it spares numba the check for a negative index
+
 
 class _Scratch(NamedTuple):
     """Tables for one chunk. The first three are by side and position, and the last two by trunk."""
@@ -52,7 +54,7 @@ def _book(
 
 
 @inlined
-def _quote(use_start: Ints, uses: Ints, price: Floats, toll: Floats, h: int, side: int, low: int) -> object:
+def _quote(use_start: Ints, uses: Ints, price: Floats, toll: Floats, h: Index, side: int, low: int) -> object:
     """What a hop costs in each step of a window. Lanes past the last step hold other resources' prices."""
     steps = price.shape[1]
     column = steps - WIDTH - low if side else low
@@ -88,7 +90,7 @@ def enter(hops: Hops, hop: Ints, step: Ints, book: Book) -> None:
 
 @compiled
 def sweep(
-    hops: Hops, roots: Ints, hop: Ints, step: Ints, book: Book, noise: float, calm: float, state: int
+    hops: Hops, roots: Ints, hop: Ints, step: Ints, book: Book, noise: np.float32, calm: float, state: int
 ) -> int:
     """Visit the chunks in random order, and return how many were regrown."""
     blocks, slices, sides, n = hop.shape
@@ -144,7 +146,14 @@ def _overloaded(hops: Hops, hop: Ints, step: Ints, book: Book) -> bool:
 
 @inlined
 def _visit(
-    hops: Hops, owner: int, hop: Ints, step: Ints, book: Book, scratch: _Scratch, noise: float, state: int
+    hops: Hops,
+    owner: int,
+    hop: Ints,
+    step: Ints,
+    book: Book,
+    scratch: _Scratch,
+    noise: np.float32,
+    state: int,
 ) -> int:
     """Regrow a chunk's trees. With two, the root's windows hold the steps at which adding may end."""
     (sides, n), steps = hop.shape, book.load.shape[1]
@@ -202,6 +211,7 @@ def _appraise(
     n, steps = len(hop), load.shape[1]
     origin, sign = (steps - 1, -1) if side else (0, 1)
     _sort(step, counts, order)
+    v: Index
     for v in range(n):
         low[v] = max(0, step[v] - _EARLIER)
         lanes.store(below, v * WIDTH, lanes.load(gate, 2 * WIDTH - min(steps - low[v], WIDTH)))
@@ -257,7 +267,7 @@ def _regrow(
     begin: int,
     book: Book,
     scratch: _Scratch,
-    noise: float,
+    noise: np.float32,
     state: int,
 ) -> int:
     """Each rank chooses among the ranks placed before it. The root can send from step `begin` on.

@@ -63,10 +63,12 @@ def search(
     for model in [PathModel(folding)] if problem.collective.pairwise else trees:
         if model.first_plan is None or model.first_plan.steps > aim.most_steps:
             continue
-        openings = _openings(model, model.first_plan, start, aim)
-        rungs = _ladder(model, proof, aim, seed, budget).climb(
-            openings, thorough=problem.collective is Collective.ALLREDUCE
-        )
+        plan = model.first_plan if start is None else _resumed(model, model.first_plan, start, aim)
+        if overlapping := _must_overlap(proof) and model.first_plan.latencies().sum() < 0.05 * aim.bound:
+            plan = plan.resized(
+                max(plan.steps, min(int(2.2 * model.first_plan.steps), aim.most_steps)), plan.slices
+            )
+        rungs = _ladder(model, proof, aim, seed, budget).climb(plan, thorough=overlapping)
         found = _last_worthwhile(rungs, aim, below, effort, budget)
         if found.cost < below:
             best, below = (model, found), found.cost * (1 - GAIN)
@@ -114,15 +116,17 @@ def _aim(proof: Bound, folding: Folding, limits: Limits, effort: float) -> Aim:
     )
 
 
-def _openings(model: Model, first: Any, start: Schedule | None, aim: Aim) -> list[Any]:
-    """The plans of the first rung. An AllReduce also gets room to add and spread at the same time."""
-    plan = first if start is None else _resumed(model, first, start, aim)
-    roomy = min(int(2.2 * first.steps), aim.most_steps)
-    if model.folding.problem.collective is not Collective.ALLREDUCE or plan.steps >= roomy:
-        return [plan]
-    if first.latencies().sum() > 0.05 * aim.bound:
-        return [plan]
-    return [plan, plan.resized(roomy, plan.slices)] if start is None else [plan.resized(roomy, plan.slices)]
+def _must_overlap(proof: Bound) -> bool:
+    """Whether an AllReduce that first adds and then spreads would wait for its worst connected rank.
+
+    More steps help such a one only once they are about twice as many, so its search begins there.
+    """
+    problem, network = proof.problem, proof.problem.network
+    if problem.collective is not Collective.ALLREDUCE:
+        return False
+    ends = (np.bincount(end, network.capacity)[problem.groups].min() for end in (network.src, network.dst))
+    in_turn = problem.size * (1 - 1 / problem.n) * sum(1 / capacity for capacity in ends)
+    return bool(in_turn > 1.05 * proof.terms.bandwidth)
 
 
 def _resumed(model: Model, first: Any, start: Schedule, aim: Aim) -> Any:
@@ -138,4 +142,4 @@ def _ladder(model: Model, proof: Bound, aim: Aim, seed: int, budget: Budget) -> 
     def overhead(plan: Any) -> float:
         return float(step_costs(model.schedule(plan))[:, 3].sum()) if proof.problem.overhead else 0.0
 
-    return Ladder(model.folding.resources(proof.prices, model.block), aim, overhead, seed, budget)
+    return Ladder(model.folding.resources(proof, model.block), aim, overhead, seed, budget)

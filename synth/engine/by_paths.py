@@ -52,8 +52,8 @@ class PathModel:
         )
         position = problem.position_of[images]
         sender = np.repeat(demands.senders, np.diff(demands.first))
-        chunk = position[:, sender[block]].astype(np.int64) * problem.n + position[:, demands.receiver[block]]
-        chunk = (chunk * paths.slices + piece).ravel()
+        pair = position[:, sender[block]].astype(np.int64) * problem.n + position[:, demands.receiver[block]]
+        chunk = (pair * paths.slices + piece).ravel()
         way, step = (leg + copies * routes).ravel(), np.tile(step, len(images))
         return assemble(problem, paths.slices, ways, step, way, np.zeros(len(way), bool), chunk, chunk + 1)
 

@@ -31,8 +31,8 @@ class Routes:
     adds: Bools
 
     @classmethod
-    def sample(cls, folding: Folding, forwards: Bools, quota: int, seed: int) -> Routes:
-        """Routes through the nodes of `forwards` into the leaders, and their images into the other ranks."""
+    def sample(cls, folding: Folding, passing: bool, quota: int, seed: int) -> Routes:
+        """Routes into the leaders, and their images into the other ranks."""
         problem = folding.problem
         members = problem.groups.ravel()
         leaders = np.sort(folding.leaders(members))
@@ -41,7 +41,7 @@ class Routes:
         for side, adds in enumerate(kinds):
             network = problem.network.reversed() if adds else problem.network
             owner, start, links = sample_routes(
-                folding.graph(network)._replace(forwards=forwards), leaders, problem.n, quota, seed
+                folding.graph(network), leaders, problem.n, quota, passing, seed
             )
             nodes = np.insert(network.dst[links], start[:-1], network.src[links[start[:-1]]])
             start = start + np.arange(len(start))
@@ -77,7 +77,7 @@ class TreeModel:
         at = spans(routes.start[:-1], lengths)
         backwards = routes.adds[self.route]
         self.links = network.find_links(nodes[at + backwards], nodes[at + ~backwards])
-        self.latency: Floats = np.bincount(self.route, network.latency[self.links])
+        self.latency: Floats = np.bincount(self.route, network.latency[self.links]).astype(float)
 
         last_switch = nodes[routes.start[1:] - 2]
         forks = (lengths > 1) & np.where(
@@ -141,26 +141,24 @@ def tree_models(folding: Folding, prices: Floats, most_steps: int, seed: int) ->
     """A model of the quickest routes that can do the job, then one of all routes if there are slower ones.
 
     A step's latency is that of its slowest route, which the search does not price: so it is left to a race.
-    The quick routes of a lone group pass through none of its ranks, which all need every chunk anyway.
+    Quick routes pass through no rank of their own group, which needs the chunk anyway.
     """
     problem = folding.problem
-    forwards = problem.network.forwards
-    stopping = forwards & ((problem.group_of < 0) | (len(problem.groups) > 1))
-    relaxed = bool((stopping != forwards).any())
-    model = _sampled(folding, stopping, math.inf if relaxed else most_steps, seed)
+    passable = bool(problem.network.forwards[problem.groups].any())
+    model = _sampled(folding, False, math.inf if passable else most_steps, seed)
     quick = _quickest(model, prices)
     yield quick
-    if relaxed:
-        yield _sampled(folding, forwards, most_steps, seed)
+    if passable:
+        yield _sampled(folding, True, most_steps, seed)
     elif quick is not model:
         yield model
 
 
-def _sampled(folding: Folding, forwards: Bools, most_steps: float, seed: int) -> TreeModel:
+def _sampled(folding: Folding, passing: bool, most_steps: float, seed: int) -> TreeModel:
     """Enough routes to connect the ranks and, if not too many are needed, to do so in `most_steps`."""
     quota, problem = _QUOTA, folding.problem
     while True:
-        model = TreeModel(folding, Routes.sample(folding, forwards, quota, seed))
+        model = TreeModel(folding, Routes.sample(folding, passing, quota, seed))
         quota *= 4
         plenty = quota > 64 * problem.n or quota * problem.groups.size > _MOST_ROUTES
         if model.first_plan and (model.first_plan.steps <= most_steps or plenty):

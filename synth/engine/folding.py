@@ -9,8 +9,9 @@ import numpy as np
 
 from solvers.search.hops import Graph
 from solvers.search.ledger import Resources
+from synth.bounds import Bound
 from synth.problem import Problem
-from topologies.compiled import Floats, Ints
+from topologies.compiled import Ints
 from topologies.network import Network
 
 
@@ -20,10 +21,6 @@ class Folding:
 
     problem: Problem
     images: Ints
-
-    @classmethod
-    def none(cls, problem: Problem) -> Folding:
-        return cls(problem, np.arange(len(problem.network.ids), dtype=np.int32)[None, :])
 
     @cached_property
     def leader(self) -> Ints:
@@ -60,15 +57,15 @@ class Folding:
         leaders = np.sort(self.leaders(self.problem.groups.ravel()))
         return (self.link_orbit.max() + 1 + np.searchsorted(leaders, self.leader)).astype(np.int32)
 
-    def resources(self, prices: Floats, block: float) -> Resources:
+    def resources(self, proof: Bound, block: float) -> Resources:
         """One resource for each orbit of links, and of adders. A use stands for one by each element."""
         problem, orbit = self.problem, self.link_orbit
         seconds = block * len(self.images) / np.bincount(orbit, problem.network.capacity)
-        share = np.bincount(orbit, prices * problem.network.capacity) + 1e-300
+        share = np.bincount(orbit, proof.prices * problem.network.capacity) + 1e-300
         if problem.collective.adds and problem.gamma:
             adders = problem.groups.size // len(self.images)
             seconds = np.append(seconds, np.full(adders, block * problem.gamma))
-        return Resources(seconds, share / share.sum())
+        return Resources(seconds, share / share.sum(), proof.terms.bandwidth)
 
     def graph(self, network: Network) -> Graph:
         """The problem's network, or its reverse, as the solvers take it."""

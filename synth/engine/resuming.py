@@ -95,7 +95,7 @@ def _renumbering(was: Problem, now: Problem) -> Ints:
 def _moves(old: Schedule, target: Ints, slices: int) -> _Moves:
     """`target[g, b]` is the plan's block for block b of the old group g, or -1. Moves keep their order."""
     ways = old.ways
-    piece_of = np.full(old.slices, -1)
+    piece_of: Ints = np.full(old.slices, -1)
     piece_of[(2 * np.arange(slices) + 1) * old.slices // (2 * slices)] = np.arange(slices)
     lengths = old.ranges[:, 1] - old.ranges[:, 0]
     block, piece = np.divmod(spans(old.ranges[:, 0], lengths), old.slices)
