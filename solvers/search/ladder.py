@@ -88,7 +88,7 @@ class Ladder(Generic[Plan]):
     def _rung(
         self, rivals: list[Plan], sweeps: int, multipliers: Floats | None
     ) -> tuple[Found[Plan], Found[Plan]]:
-        """The cheapest of the rivals, and the one to go on from: slices will cure some excess, but no delay."""
+        """The cheapest of the rivals, and the one to go on from: slices cure excess, but no delay."""
         quick = sweeps * rivals[-1].work < 5e7  # then it is as well to go on past the goal
         goal = self.aim.bound * (1 + 1e-9) if quick else self.aim.goal
 
