@@ -81,7 +81,9 @@ def route(
     entry, parent, tree = np.zeros(count, np.uint32), np.zeros(count, np.uint32), np.zeros(count, np.uint32)
     mark, depth, copies = np.full(count, -1, np.int32), np.zeros(count, np.int32), np.zeros(count, np.int32)
     flow, delay, number = np.zeros(count), np.zeros(count), np.zeros(count, np.int64)
-    closed = np.where(forwards, 0.0, np.inf)
+    closed = np.zeros(count)
+    for node in range(count):  # np.where would take two seconds to compile
+        closed[node] = 0.0 if forwards[node] else np.inf
     longest, total, transfers, first = 0.0, 0, 0, 0
     while first < len(src):
         source, last, size = np.uint32(src[first]), first, 0

@@ -33,6 +33,9 @@ def table(rows: Iterable[Sequence[object]]) -> list[str]:
 
 def progress() -> Callable[[str], None]:
     """A progress callback that stays silent on short work, and prints a line every two seconds at most."""
+    from solvers.budget import tell_of_compiling
+
+    tell_of_compiling(warn)
     start = last = time.monotonic()
 
     def show(text: str) -> None:
