@@ -8,7 +8,7 @@ import click
 import joblib
 import numpy as np
 
-from experiments.study.cases import Case, Times, measure
+from experiments.study.cases import Case, Effort, Times, measure
 from experiments.study.figures import draw
 from experiments.study.questions import FULL, QUICK, Question, questions
 from experiments.study.tables import priced, print_hardware, print_question
@@ -29,8 +29,10 @@ _FOLDER = click.Path(file_okay=False, path_type=Path)
 )
 @click.option("--jobs", type=click.IntRange(1), default=2, show_default=True, help="Processes to use.")
 def main(quick: bool, output: Path, cases: Path, jobs: int) -> None:
-    asked = questions(QUICK if quick else FULL)
-    results = _measured(list(dict.fromkeys(point.case for one in asked for point in one.points)), cases, jobs)
+    scale = QUICK if quick else FULL
+    asked = questions(scale)
+    distinct = list(dict.fromkeys(point.case for one in asked for point in one.points))
+    results = _measured(distinct, scale.effort, cases, jobs)
     output.mkdir(parents=True, exist_ok=True)
     _write_results(asked, results, output / "results.csv")
     answered = {one.name: (one, {p[:3]: np.array(results[p.case]) for p in one.points}) for one in asked}
@@ -40,9 +42,10 @@ def main(quick: bool, output: Path, cases: Path, jobs: int) -> None:
     print_hardware(answered["pods"][0])
 
 
-def _measured(cases: list[Case], folder: Path, jobs: int) -> dict[Case, Times]:
+def _measured(cases: list[Case], effort: Effort, folder: Path, jobs: int) -> dict[Case, Times]:
     kept, start, results = joblib.Memory(folder, verbose=0).cache(measure), time.monotonic(), {}
-    finished = joblib.Parallel(jobs, return_as="generator", batch_size=1)(map(joblib.delayed(kept), cases))
+    parallel = joblib.Parallel(jobs, return_as="generator", batch_size=1)
+    finished = parallel(joblib.delayed(kept)(case, effort) for case in cases)
     for case, times in zip(cases, finished, strict=True):
         results[case] = times
         told = " ".join(str(field) for field in case if field)

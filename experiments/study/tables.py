@@ -10,6 +10,7 @@ import topologies
 from experiments.measure import print_table
 from experiments.study.cases import Times
 from experiments.study.questions import Answers, Question
+from synth.comparison.hardware import Hardware
 
 SWITCH_PORT_PRICES = (1, 3, 10)  # where a cable and a rank's port cost 1 each
 
@@ -52,9 +53,8 @@ def priced(question: Question, times: Answers) -> tuple[Question, Answers]:
 
 def hardware(spec: str) -> tuple[int, int, int]:
     """Cables, ports on ranks and ports on switches."""
-    network = topologies.load(spec)
-    ports, on_ranks = int(network.lanes.sum()), int(network.lanes[network.is_rank[network.src]].sum())
-    return ports // 2, on_ranks, ports - on_ranks
+    _, switch_ports, cables = Hardware.of(topologies.load(spec))
+    return cables, 2 * cables - switch_ports, switch_ports
 
 
 def crossovers(xs: Sequence[float], ratios: Sequence[float]) -> list[float]:

@@ -18,13 +18,13 @@ def test_both_networks_have_the_ranks_asked_for_and_no_switch_exceeds_the_radix(
 
 def test_an_exchange_through_one_switch_takes_twice_as_long_when_stored():
     sending = 3 * 1e6 / 50e9
-    times = measure(Case("switch:4", "alltoall", 4e6))
+    times = measure(Case("switch:4", "alltoall", 4e6), FULL.effort)
     assert times == pytest.approx((2 * sending + 2e-6, *[sending + 2e-6] * 4))
 
 
 def test_a_case_too_large_to_schedule_has_its_bound(monkeypatch):
     monkeypatch.setattr(cases, "MOST_SCHEDULED", 3)
-    times = measure(Case("switch:4", "alltoall", 4e6))
+    times = measure(Case("switch:4", "alltoall", 4e6), FULL.effort)
     assert math.isnan(times.synthesized)
     assert times.bound == pytest.approx(62e-6)
 
