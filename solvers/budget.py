@@ -17,7 +17,7 @@ class _Clock(event.Listener):
     def __init__(self) -> None:
         self.depth = 0
         self.stopped_at = self.lost = 0.0
-        self.notify: Progress | None = None
+        self.waiting: Progress | None = None
 
     def on_start(self, _: object) -> None:
         if not self.depth:
@@ -28,8 +28,8 @@ class _Clock(event.Listener):
         if self.depth == 1:
             self.lost += time.monotonic() - self.stopped_at
         self.depth -= 1
-        if self.notify and self.lost > 3:
-            notify, self.notify = self.notify, None
+        if self.waiting and self.lost > 3:
+            notify, self.waiting = self.waiting, None
             notify("compiling the inner loops, which only a first run does and no time limit counts")
 
     def now(self) -> float:
@@ -42,7 +42,7 @@ event.register("numba:compile", _CLOCK)
 
 def tell_of_compiling(notify: Progress) -> None:
     """Have `notify` called once, if compiling takes more than a moment."""
-    _CLOCK.notify = notify if _CLOCK.lost <= 3 else None
+    _CLOCK.waiting = notify if _CLOCK.lost <= 3 else None
 
 
 class Budget:

@@ -1,0 +1,20 @@
+import numba
+
+from solvers import budget
+from solvers.budget import Budget
+
+
+def test_compiling_takes_none_of_the_budget_and_is_told_once(monkeypatch):
+    ticks, told = iter(range(0, 10**6, 10)), []
+    monkeypatch.setattr(budget.time, "monotonic", lambda: next(ticks))
+    monkeypatch.setattr(budget._CLOCK, "lost", 0.0)
+    budget.tell_of_compiling(told.append)
+    plenty = Budget(100)
+    assert numba.njit(lambda x: x + 1)(1) + numba.njit(lambda x: x + 2)(1) == 5
+    assert plenty.remaining == 100 - 30  # a tick before each of the two compilations, and one for asking
+    assert len(told) == 1
+
+
+def test_a_share_of_nothing_has_expired():
+    assert Budget(0).share(0.5).expired
+    assert not Budget().share(0.5).expired
