@@ -72,7 +72,7 @@ def test_a_case_that_little_effort_leaves_far_from_its_bound_is_tried_again(monk
 
     def hasty(problem, budget, **options):
         efforts.append(options["effort"])
-        return solve(problem, budget, method="ring" if len(efforts) == 1 else None, **options)
+        return solve(problem, budget, **{"method": "ring"} if len(efforts) == 1 else options)
 
     monkeypatch.setattr(sweeping, "_PLANNED_SECONDS", 0.1)
     monkeypatch.setattr(repairing, "solve", hasty)
