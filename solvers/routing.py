@@ -109,7 +109,7 @@ def route(
                     u = np.uint32(in_src[link])
                     busy = (load[link] + carried) * slowness[link] + closed[u]
                     busy += 1e100 * abs(far[u] + length[link] - here)  # a branch here is seldom foreseen
-                    best, least = link if busy < least else best, min(busy, least)
+                    best, least = np.uint64(link) if busy < least else best, min(busy, least)
                 mark[v], entry[v], parent[v], flow[v], copies[v] = first, best, in_src[best], 0.0, 0
                 if forks[v]:
                     closed[v] = -1e50

@@ -33,7 +33,7 @@ def tour(table: Ints, row_of: Ints, members: Ints) -> Ints:
             worst = i if legs[i] > legs[worst] else worst
             shortest, total = min(shortest, legs[i]), total + legs[i]
         if (legs[worst], total) < record:
-            best, record = order.copy(), (legs[worst], total)
+            best, record = order.copy(), (legs[worst], np.int64(total))
         if n < 4 or legs[worst] == shortest:
             break
         before, after = table[row_of[order[worst - 1]]], table[row_of[order[worst]]]

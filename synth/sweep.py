@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -166,7 +167,7 @@ class _Search:
         if self.proof and self.best.at(size) <= _scaled(self.proof, size).value * (1 + _SLACK):
             self._add_textbook(problem, budget)
             return
-        limits = {"max_steps": self.max_steps, "max_slices": self.max_slices}
+        limits: dict[str, Any] = {"max_steps": self.max_steps, "max_slices": self.max_slices}
         try:
             result = solve(problem, budget, method=self.method, **limits, seed=seed, effort=effort)
         except OutOfTime:

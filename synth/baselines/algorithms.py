@@ -136,7 +136,7 @@ class Broadcasting:
         """A slice for each rank, scattered and then gathered. Needs n slices."""
         n = self.problem.n
         order = axes[0].layout.order
-        rounds = []
+        rounds: list[Round] = []
         for axis in axes:
             # Slices are numbered by the digits in reverse, which makes each rank's holding one run.
             first = (
@@ -186,7 +186,7 @@ class Exchanging:
         """The round with each block at its own size, less the empty blocks and messages."""
         sizes, (src, dst, _) = self.problem.block_bytes, even.pattern.messages()
         message, block, _ = even.cargo(0)
-        weight = np.bincount(message, sizes[block], len(src))
+        weight = np.bincount(message, sizes[block], len(src)).astype(float, copy=False)
         sent = weight > 0
 
         def cargo(_: int) -> Cargo:

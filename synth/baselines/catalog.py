@@ -34,7 +34,8 @@ class Catalog:
         self._ownerless = self._allreduce or kind.rooted
         self._adds, self._copies = kind.adds, kind.spreads or kind.pairwise
         self._router = planner.forward if self._copies else planner.backward
-        self._grid, self._levels = (self._rooted(find(self.problem)) for find in (grid_layout, level_layout))
+        layouts = grid_layout(self.problem), level_layout(self.problem)
+        self._grid, self._levels = (self._rooted(layout) if layout else None for layout in layouts)
         self._stage = cache(self._best_stage)
 
     def direct(self) -> Iterator[Plan]:
@@ -44,13 +45,15 @@ class Catalog:
             yield Plan(swaps=[Gathering(self.problem).swap(whole, whole.size)])
 
     def ring(self, both_ways: bool = False) -> Iterator[Plan]:
+        family = self._family
+        if isinstance(family, Exchanging):
+            return
+
         def around(router: Router) -> list[Round]:
             return family.ring(self._rooted(router.ring).whole, both_ways)
 
-        family = self._family
-        if not isinstance(family, Exchanging):
-            inward = around(self.planner.backward) if self._adds else ()
-            yield Plan(inward, (), around(self.planner.forward) if self._copies else ())
+        inward = around(self.planner.backward) if self._adds else ()
+        yield Plan(inward, (), around(self.planner.forward) if self._copies else ())
 
     def bidirectional_ring(self) -> Iterator[Plan]:
         return self.ring(both_ways=True)
@@ -127,8 +130,8 @@ class Catalog:
         walked = self.problem.sizes is not None or not self._router.complete
         return walked and self.problem.n * self.problem.groups.size > _MOST_WALKED
 
-    def _rooted(self, layout: Layout | None) -> Layout:
-        return from_root(self.problem, layout) if layout and self.problem.collective.rooted else layout
+    def _rooted(self, layout: Layout) -> Layout:
+        return from_root(self.problem, layout) if self.problem.collective.rooted else layout
 
     def _both_ways(self, rounds: Sequence[Round], slices: int = 1) -> Plan:
         return Plan(rounds if self._adds else (), (), rounds if self._copies else (), slices)

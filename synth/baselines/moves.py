@@ -50,7 +50,7 @@ class Moves(NamedTuple):
             bundle * (self.dst.max() + 1) + self.dst, return_index=True, return_inverse=True
         )
         numbers = np.cumsum(np.diff(bundle[first], prepend=-1) != 0, dtype=np.int32)
-        weight = np.bincount(message, self.stop - self.start)
+        weight = np.bincount(message, self.stop - self.start).astype(float, copy=False)
         pairs = Pairs(self.src[first].astype(np.int32), self.dst[first].astype(np.int32), weight, numbers)
         cargo = Cargo(message, self.start, self.stop)
         return [Round(pairs, chunk_bytes, lambda _: cargo, 1, shared)]

@@ -140,7 +140,8 @@ class Planner:
         return problem.size / problem.n * self.forward.all_pairs_floor + problem.overhead * (problem.n - 1)
 
     def build(self, plan: Routed) -> Schedule:
-        tables, moves = [Ways.of([])], [(np.empty(0, np.int32),) * 4]
+        tables = [Ways.of([])]
+        moves: list[tuple[Ints, ...]] = [(np.empty(0, np.int32),) * 4]
         adding: list[bool] = []
         for one, router, backwards, adds in plan.steps:
             ways, way = router.ways(one)

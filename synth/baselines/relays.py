@@ -53,6 +53,6 @@ def _leg(problem: Problem, slices: int, src: Ints, dst: Ints, message: Ints, chu
     merged = np.empty(len(src), np.int32)
     pairs, merged[used] = np.unique(src[used].astype(np.int64) * nodes + dst[used], return_inverse=True)
     message = merged[message]
-    weight = np.bincount(message, problem.block_bytes[chunk // slices])
+    weight = np.bincount(message, problem.block_bytes[chunk // slices]).astype(float, copy=False)
     pattern = Pairs((pairs // nodes).astype(np.int32), (pairs % nodes).astype(np.int32), weight)
     return Round(pattern, 1 / slices, lambda _: Cargo(message, chunk, chunk + 1))

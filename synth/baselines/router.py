@@ -70,8 +70,11 @@ class Router:
         self._in_start = np.searchsorted(network.dst[inward], np.arange(len(network.ids) + 1))
         self._slowness = 1 / network.capacity[inward]
         reluctance = _AXIS_PREFERENCE ** _axes(problem, network) / network.capacity
-        self._in_links = tuple(
-            column[inward] for column in (network.src, self._length, reluctance, network.latency)
+        self._in_links = (
+            network.src[inward],
+            self._length[inward],
+            reluctance[inward],
+            network.latency[inward],
         )
         self._loads: dict[tuple[Shifts | Pairs, bool], Load] = {}
         self._last_relayed: tuple[object, Sequence[Round] | None] = (None, None)
