@@ -5,22 +5,13 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from numbers import Integral
 
-import numpy as np
-
 from synth.messages import messages
 from synth.msccl.buffers import Buffers
-from synth.msccl.judge import MAX_CHUNK_STEPS, MAX_THREADBLOCKS, judge
+from synth.msccl.judge import judge
 from synth.msccl.program import Program, buffer_chunks
-from synth.msccl.runtimes import (
-    MAX_CHILDREN,
-    MAX_ELEMENTS,
-    MAX_OFFSET,
-    PROTOCOLS,
-    RUNTIMES,
-    Runtime,
-    passed_limit,
-)
-from synth.msccl.slicing import recut
+from synth.msccl.room import chunks_in_buffer, require_cuttable, require_offsets, require_room, way_out
+from synth.msccl.runtimes import PROTOCOLS, RUNTIMES, Runtime, passed_limit
+from synth.msccl.slicing import pieces, recut
 from synth.msccl.threadblocks import deal
 from synth.msccl.writer import to_xml
 from synth.problem import Collective, Problem
@@ -32,8 +23,8 @@ from topologies.files import FilePath, write_text
 from topologies.units import Quantity, parse_size
 
 _MAX_BYTES = 2**47  # times the scratch chunks, this stays within the runtimes' 64 bits
-_FEWER = "export with fewer --slices, or synthesize with a lower --max-slices or --max-steps"
-_SIMPLER = "synthesize with --method ring, or for fewer ranks (--groups)"
+_ROUNDED_CHUNKS = 4096  # in a buffer
+_ROUNDING_LOSS = 1.05
 
 
 @dataclass(frozen=True)
@@ -80,16 +71,15 @@ def export(
     """
     _known("to", to, ["msccl"])
     runtime, protocol = _known("runtime", runtime, RUNTIMES), _known("protocol", protocol, PROTOCOLS)
-    schedule, _ = valid_schedule(schedule)
-    problem, target = schedule.problem, RUNTIMES[runtime]
-    kind, slices = problem.collective, schedule.slices if slices is None else slices
+    given, given_cost = valid_schedule(schedule)
+    problem, kind, target = given.problem, given.problem.collective, RUNTIMES[runtime]
     _require_range("group", group, 0, len(problem.groups) - 1)
     _require_range("channels", channels, 1, target.channels)
-    _require_range("slices", slices, 1, math.inf)
+    _require_range("slices", 1 if slices is None else slices, 1, math.inf)
     sizes = _size_range(problem, min_size, max_size)
     in_place = (kind.rooted or kind is Collective.ALLREDUCE) if in_place is None else bool(in_place)
-    _require_room(schedule, slices)
-    schedule = recut(schedule, slices)
+    schedule = _cut(given, given_cost, slices)
+    require_room(schedule, group, runtime)
     program = _program(schedule, group, target, protocol, in_place, channels, sizes)
     if passed := passed_limit(program, target):
         ways_out = "; or ".join(_ways_out(program, schedule, channels))
@@ -98,16 +88,33 @@ def export(
     try:
         verdict = judge(text)
     except InputError as error:
-        raise InputError(f"the schedule cannot be exported: {error}. To mend it, {_FEWER}") from None
+        mend = way_out(schedule.slices)
+        raise InputError(f"the schedule cannot be exported: {error}. To mend it, {mend}") from None
     if not verdict:
         raise RuntimeError(f"a bug: the exported program is invalid: {verdict.reason}")
     write_text(path, text)
     blocks = max(len(gpu.blocks) for gpu in program.gpus)
     steps = max((len(block.steps) for gpu in program.gpus for block in gpu.blocks), default=0)
     notes = tuple(_notes(schedule, program, group))
+    if slices is None and schedule.slices != given.slices:
+        change = f"which changes the cost by {cost(schedule) / (given_cost or 1) - 1:+.1%}"
+        notes += (f"its {given.slices:,} slices were rounded to {schedule.slices:,} (--slices), {change}",)
     return Export(
         runtime, in_place, *sizes, program.chunks, program.channels, blocks, steps, cost(schedule), notes
     )
+
+
+def _cut(schedule: Schedule, seconds: float, slices: int | None) -> Schedule:
+    """Unless told otherwise, round slices that are fine only to express a few unequal shares."""
+    require_cuttable(schedule)
+    problem = schedule.problem
+    coarse = 2 ** int(math.log2(_ROUNDED_CHUNKS / chunks_in_buffer(problem, 1)))
+    if slices is None and schedule.slices > coarse and len(pieces(schedule)[0]) <= coarse * problem.blocks:
+        rounded = recut(schedule, coarse)
+        if cost(rounded) <= _ROUNDING_LOSS * seconds:
+            return rounded
+    require_offsets(problem, slices or schedule.slices)
+    return recut(schedule, slices or schedule.slices)
 
 
 def _program(
@@ -120,7 +127,7 @@ def _program(
     sizes: tuple[int, int],
 ) -> Program:
     problem, kind = schedule.problem, schedule.problem.collective
-    chunks, max_bytes = _chunks(problem, schedule.slices), sizes[1] + (not runtime.inclusive)
+    chunks, max_bytes = chunks_in_buffer(problem, schedule.slices), sizes[1] + (not runtime.inclusive)
     moves = Buffers(problem, schedule.slices, in_place).moves(messages(schedule, problem.groups[group]))
     gpus = deal(moves, problem.n, buffer_chunks(kind, chunks, problem.n), channels, runtime.steps)
     channels = 1 + max((block.channel for gpu in gpus for block in gpu.blocks), default=0)
@@ -140,41 +147,13 @@ def _program(
     return Program(header, kind, protocol, channels, chunks, [in_place], max_bytes, gpus)
 
 
-def _chunks(problem: Problem, slices: int) -> int:
-    return slices * (1 if problem.collective.rooted else problem.n)
-
-
-def _require_room(schedule: Schedule, slices: int) -> None:
-    """Refuse what cannot fit however it is laid out, before the work of laying it out."""
-    problem, ways = schedule.problem, schedule.ways
-    if problem.sizes is not None:
-        raise InputError("MSCCL XML has equal chunks, a limit that rules out alltoallv: synthesize alltoall")
-    used = np.repeat(np.bincount(schedule.way, minlength=len(ways)), np.diff(ways.way_start))
-    ends = ways.nodes[ways.route_start[:-1]].astype(np.int64), ways.nodes[ways.route_start[1:] - 1]
-    pairs = np.unique((ends[0] * len(problem.network.ids) + ends[1])[used > 0])
-    moved = np.diff(schedule.ranges).sum(dtype=float) * max(1, slices / schedule.slices)
-    recutting = "export with fewer --slices" if slices > 1 else _SIMPLER
-    for what, count, limit, way_out in (
-        ("ranks", problem.n, MAX_CHILDREN, "synthesize for fewer ranks (--groups)"),
-        ("threadblocks in all", 2 * len(pairs) // len(problem.groups), MAX_THREADBLOCKS, _SIMPLER),
-        ("chunks in a buffer", _chunks(problem, slices), MAX_OFFSET + 1, recutting),
-        ("chunks moved", 2 * moved, MAX_CHUNK_STEPS // 2, "synthesize with a lower --max-slices"),
-        ("steps on a GPU", 2 * len(schedule.way) // problem.groups.size, MAX_ELEMENTS, _FEWER),
-    ):
-        if count > limit:
-            raise InputError(
-                f"the schedule cannot be exported: it needs {count:,.0f} {what}, "
-                f"past the limit of {limit:,}. To mend it, {way_out}"
-            )
-
-
 def _ways_out(program: Program, schedule: Schedule, channels: int) -> Iterator[str]:
     if channels > 1:
         yield "export with fewer --channels"
     for name, runtime in RUNTIMES.items():
         if not passed_limit(program, runtime):
             yield f"export with --runtime {name}"
-    yield _FEWER if schedule.slices > 1 else _SIMPLER
+    yield way_out(schedule.slices)
 
 
 def _notes(schedule: Schedule, program: Program, group: int) -> Iterator[str]:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import synth
 from solvers.budget import Budget
 from synth.cli import main
-from synth.msccl import runtimes
+from synth.msccl import exporting, runtimes
 from synth.msccl.slicing import recut
 from synth.problem import pose
 from synth.synthesis import solve
@@ -75,7 +75,6 @@ def test_ranks_that_swap_and_add_more_than_a_fifo_holds(out, in_place):
 
 @pytest.mark.parametrize("collective", FIXED)
 def test_dgx1_schedules_of_eight_steps_fit_the_tightest_runtime(out, collective):
-
     problem = pose(load("dgx1"), collective, size="1GB")
     result = solve(problem, Budget(600), method="engine", max_steps=8, effort=0.05)
     assert synth.export(result.schedule, out, runtime="rccl").cost == pytest.approx(result.cost)
@@ -125,6 +124,25 @@ def test_what_does_not_fit_is_refused_with_a_way_out_that_works(tmp_path):
     for option, value in ("--runtime", "rccl"), ("--slices", "64"):
         assert option in result.stderr
         assert synth_export(tmp_path, trickle(2100), option, value).exit_code == 0
+
+
+def test_counts_alone_refuse_what_cannot_fit(tmp_path, monkeypatch):
+    monkeypatch.delattr(exporting, "deal")
+    result = synth_export(tmp_path, trickle(4101))
+    assert result.exit_code == 2
+    assert "4,169 XML elements for one GPU, past the limit of 4,095" in result.stderr
+    assert "--slices" in result.stderr
+
+
+def test_slices_that_only_express_shares_are_rounded(out):
+    ranges = [(0, 10**10 + 1)], [(10**10 + 1, 3 * 10**10)]
+    steps = [[transfer([["r0", "r1"]], "copy", one)] for one in ranges]
+    schedule = loaded(trickle(1) | {"slices": 3 * 10**10, "steps": steps})
+    done = synth.export(schedule, out)
+    assert done.chunks == 4096
+    assert done.cost == pytest.approx(check(schedule).cost)
+    assert "30,000,000,000 slices were rounded to 4,096" in done.notes[-1]
+    assert synth.export(schedule, out, slices=3).chunks == 3
 
 
 @pytest.mark.parametrize(
