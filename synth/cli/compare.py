@@ -79,6 +79,8 @@ def command(
     )
     for text in found.assumptions:
         warn(f"Assumed: {text}")
+    if options["failures"] and (missing := sum(row.disconnecting is None for row in found.rows)):
+        warn(f"Note: {missing} of {len(found.rows)} rows had no time for their failures; raise --time-limit")
     if csv is not None:
         found.save_csv(csv)
     if plot is not None:

@@ -15,7 +15,8 @@ class Row:
 
     `cost` is that of verified schedules, and `textbook` that of the best textbook algorithm. Of the single
     link failures that leave the ranks connected, `worst_failure` is the dearest cost and `failed_link` its
-    cable; `disconnecting` counts the others. Those three are None if failures were not asked for.
+    cable; `disconnecting` counts the others. Those three are None if failures were not asked for, or the
+    time limit came first.
     """
 
     network: str

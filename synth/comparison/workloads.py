@@ -10,6 +10,7 @@ from typing import Any
 
 from solvers.budget import Budget
 from synth.baselines import baselines
+from synth.errors import OutOfTime
 from synth.limits import default_time_limit
 from synth.placement import Job, place
 from synth.problem import Problem
@@ -19,6 +20,7 @@ from synth.synthesis import solve
 from topologies.network import Network
 
 _HEALTHY_SHARE = 0.5
+_PLANNED_SHARE = 0.7  # of the time for failures, so that the last cases end within it
 _LEAST_SECONDS = 0.01
 _JOB_FAILURE_SECONDS = 50.0
 
@@ -57,13 +59,21 @@ class Pricer:
         return max(seconds, _LEAST_SECONDS) if math.isfinite(seconds) else None
 
     def _worst(self, phases: Sequence[tuple[Result, float]], budget: Budget, usual: float) -> dict[str, Any]:
-        """The cable whose loss costs the most over all phases, each taken `count` times."""
-        if math.isinf(budget.remaining):
-            budget = Budget(usual)
+        """The cable whose loss costs the most over all phases, each taken `count` times.
+
+        Nothing, if the budget ends first: the worst of some cables would pass for the worst of all.
+        """
+        planned = Budget(usual) if math.isinf(budget.remaining) else budget.share(_PLANNED_SHARE)
         totals: dict[str, float] = defaultdict(float)
         for done, (result, count) in enumerate(phases):
-            seconds = max(budget.remaining / (len(phases) - done), _LEAST_SECONDS)
-            for case in sweep_from(result, time_limit=seconds, seed=self.seed).cases:
+            if budget.expired:
+                return {}
+            seconds = max(planned.remaining / (len(phases) - done), _LEAST_SECONDS)
+            try:
+                sweep = sweep_from(result, time_limit=seconds, seed=self.seed, deadline=budget)
+            except OutOfTime:
+                return {}
+            for case in sweep.cases:
                 for cable in map(str, case.members):
                     totals[cable] += math.inf if case.cost is None else count * case.cost
         connected = {cable: total for cable, total in totals.items() if math.isfinite(total)}

@@ -6,12 +6,13 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from msgspec.structs import asdict
 
 from solvers.budget import Budget, Progress
 from synth.bounds import Bound, best_bound
+from synth.errors import OutOfTime
 from synth.limits import default_time_limit, require_whole
 from synth.problem import (
     DEFAULT_GAMMA,
@@ -41,6 +42,7 @@ _PLANNED_SECONDS = 50.0
 _FULL_EFFORT_SECONDS = 8.0  # of the whole sweep's time, for one case
 _LEAST_EFFORT = 0.04
 _HEALTHY_SHARE = 0.3
+_WORTH_WORKERS = 10.0  # seconds
 _SMALL = 20_000  # cases × ranks × links, below which starting workers takes longer than the work
 
 _NOTHING = Failure()
@@ -94,11 +96,18 @@ def failures(
     return run.sweep(found, None, folder, jobs, cluster)
 
 
-def sweep_from(healthy: Result, *, time_limit: Quantity | None = None, seed: int = 0) -> Sweep:
-    """Every single link failure, where the healthy network is already solved."""
+def sweep_from(
+    healthy: Result, *, time_limit: Quantity | None = None, seed: int = 0, deadline: Budget | None = None
+) -> Sweep:
+    """Every single link failure, where the healthy network is already solved.
+
+    Raises `OutOfTime` if cases remain at the `deadline`.
+    """
     problem = healthy.schedule.problem
     found = classes(problem, ["link"], given_groups=False)
-    return _Run.of(problem, time_limit, seed, None, False).sweep(found, healthy, None, None, None)
+    run = replace(_Run.of(problem, time_limit, seed, None, False), deadline=deadline)
+    jobs = 1 if deadline and deadline.remaining < _WORTH_WORKERS else None
+    return run.sweep(found, healthy, None, jobs, None)
 
 
 @dataclass(frozen=True)
@@ -127,6 +136,7 @@ class _Run:
     seed: int
     bounds_only: bool
     budget: Budget
+    deadline: Budget | None = None
 
     @classmethod
     def of(
@@ -207,6 +217,8 @@ class _Run:
         for figures, schedule in spread(solver, waiting, workers, share):
             done[figures.failure] = journal.add(figures, schedule) if journal else figures
             self.budget.report(f"{len(done)} of {len(cases)} cases")
+            if self.deadline and self.deadline.expired and len(done) < len(cases):
+                raise OutOfTime(f"only {len(done)} of {len(cases)} cases were done in time")
         return done
 
 

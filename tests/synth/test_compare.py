@@ -6,8 +6,11 @@ from click.testing import CliRunner
 
 import synth
 import topologies
+from solvers.budget import Budget
 from synth.cli import main
 from synth.comparison.hardware import Hardware
+from synth.errors import OutOfTime
+from synth.resilience import sweep_from
 from tests.networks import shuffled
 from topologies.json_format import from_dict
 
@@ -68,6 +71,20 @@ def test_a_job_sums_its_phases_and_one_failure_hits_them_all(tmp_path):
     assert clos.cost == clos.textbook == pytest.approx((3 * 50e6 + 100e6) / 5e10 + 4 * 2e-6)
     assert direct.cost == pytest.approx((3 * 50e6 + 100e6) / 1e11 + 4e-6)
     assert direct.worst_failure == pytest.approx(direct.cost + 3 * 50e6 / 1e11)
+
+
+def test_rows_past_the_time_limit_get_a_schedule_but_no_failures():
+    ran = run("mesh:3x4", "--collective", "allgather,alltoall", "--time-limit", "1e-9", "--json")
+    for row in json.loads(ran.stdout)["rows"]:
+        assert row["cost"] >= 0.999999 * row["bound"] > 0
+        assert row["worst_failure"] is row["disconnecting"] is None
+    assert "2 of 2 rows had no time" in ran.stderr
+
+
+def test_a_sweep_stops_at_its_deadline():
+    healthy = synth.synthesize(topologies.load("mesh:2x3"), "allgather", method="ring")
+    with pytest.raises(OutOfTime, match="only 1 of 3"):
+        sweep_from(healthy, time_limit=0.01, deadline=Budget(0))
 
 
 def test_networks_of_one_name_stay_apart():
