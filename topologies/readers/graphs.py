@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -32,7 +33,7 @@ def to_graph(network: Network) -> networkx.DiGraph:
 
 def from_graph(graph: networkx.Graph, settings: Settings) -> Network:
     check_size(nodes=len(graph), links=graph.number_of_edges())
-    names = {node: "_".join(map(str, node)) if isinstance(node, tuple) else str(node) for node in graph}
+    names = {node: _name(node) for node in graph}
     nodes = {}
     for node, attributes in graph.nodes(data=True):
         if names[node] in nodes:
@@ -45,6 +46,13 @@ def from_graph(graph: networkx.Graph, settings: Settings) -> Network:
             fields = _fields(graph.graph.get("edge_default", {}) | attributes)
             link_list.add_link(builder, settings, names[a], names[b], fields, duplex=not graph.is_directed())
     return builder.build(parallel=graph.is_multigraph())
+
+
+def _name(node: object) -> str:
+    """NetworkX names a grid's nodes by tuples, and writes them to GraphML as "(0, 1)". Both give 0_1."""
+    if isinstance(node, str) and re.fullmatch(r"\(-?[0-9]+(, -?[0-9]+)+\)", node):
+        return node[1:-1].replace(", ", "_")
+    return "_".join(map(str, node)) if isinstance(node, tuple) else str(node)
 
 
 def read_graphml(root: ElementTree.Element, settings: Settings) -> Network:

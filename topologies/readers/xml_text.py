@@ -25,7 +25,7 @@ class _ShallowTree(ElementTree.TreeBuilder):
 def parse(text: str, start: int) -> ElementTree.Element:
     """The root element of the XML that begins at `start`."""
     if "<!ENTITY" in text:
-        raise InputError("XML entities (<!ENTITY) are refused: no topology file needs them")
+        raise InputError("XML entities (<!ENTITY) are refused: no file that synth reads needs them")
     body = between(text, start, ">").replace("\xa0", " ").strip()
     try:
         return ElementTree.fromstring(body, ElementTree.XMLParser(target=_ShallowTree()))

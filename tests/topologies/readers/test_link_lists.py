@@ -80,6 +80,11 @@ def test_graphml(tmp_path, text):
     assert cables(network)["hub", "x"][1] == 12.5e9 and cables(network)["hub", "y"][1] == 25e9
 
 
+def test_graphml_of_a_networkx_grid(tmp_path):
+    networkx.write_graphml(networkx.grid_2d_graph(2, 2), tmp_path / "graph")
+    assert list(load(tmp_path / "graph").ids) == ["0_0", "0_1", "1_0", "1_1"]
+
+
 def test_graphml_that_networkx_wrote(tmp_path):
     network = load("dgx-h100:2")
     networkx.write_graphml(to_networkx(network), tmp_path / "graph")
