@@ -6,6 +6,7 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from matplotlib.ticker import LogLocator
 
 from experiments.study.cases import Times
 from experiments.study.questions import Answers, Question
@@ -57,7 +58,9 @@ def _curves(axes: Axes, xs: list, times: Times, colour: str) -> None:
         axes.loglog(xs, getattr(times, key), color=colour, **style)
     ticks = xs[:: 1 + len(xs) // 8]
     axes.set_xticks(ticks, [f"{x:g}" if x < 1e4 else f"{x:.0e}".replace("+0", "") for x in ticks])
-    axes.set_xticks([], minor=True)
+    axes.minorticks_off()
+    narrow = max(times.stored) < 20 * min(times.bound)
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if narrow else (1,)))
     if alone := [x for x, cost in zip(xs, times.synthesized, strict=True) if math.isnan(cost)]:
         axes.axvspan(alone[0] / 1.4, alone[-1] * 1.2, color="0.94", zorder=0)
         axes.text(

@@ -36,7 +36,7 @@ FULL = Scale(
     sizes=(1e4, 1e5, 1e6, 1e7, 1e8, 1e9),
     ratios=(0.5, 1, 2, 4, 8),
     twisted=("4x4x8", "4x8x8"),
-    effort=Effort(engine=1, placing=40),
+    effort=Effort(engine=0.3, placing=40),
 )
 QUICK = Scale(32, 64, 8, 8, (16, 64), (1e4, 1e8), (0.25, 1, 8), ("2x2x4",), Effort(0.03, 2))
 
