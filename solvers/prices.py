@@ -20,6 +20,8 @@ Oracle = Callable[[Floats], Floats]
 EXACT = 1e-10  # a gap that is only rounding
 
 _STEEPNESS, _GROWTH = 0.3, 1.25  # of the exponent, per load of the first lower bound
+_STEEPEST = 1e9
+_SWAMPED = 100.0  # times the lower bound: a first load that would take too many rounds to shed
 _MEMORY = 0.1  # the part of each round's exponent that stays in later ones
 _FORGIVEN = 12.0  # the most that a resource's remembered exponent lies below the highest
 _AVERAGED = 4  # rounds between two trials of the mean prices
@@ -39,6 +41,8 @@ class PriceSearch:
         self.shares: Floats | None = None
         self.lower, self.rounds = lower, 0
         first = self._ask(self._even)
+        if first.sum(axis=0).max() > _SWAMPED * self.lower:  # equal shares steer clear of a tiny resource
+            first = min(first, self._ask(np.ones(len(size))), key=lambda columns: columns.sum(axis=0).max())
         self.upper = min(upper, first.sum(axis=0).max())
         self._unit = self.lower
         self._mixture = Mixture(first / self._unit)
@@ -63,7 +67,7 @@ class PriceSearch:
         columns = self._ask(shares)
         paid, least = (shares * load).sum(), (shares * columns).sum() / self._unit
         if 2 * (paid - least) < load.max() - paid:
-            self._steepness *= _GROWTH
+            self._steepness = min(self._steepness * _GROWTH, _STEEPEST)
         self._mix(columns)
         self._past += _MEMORY * self._steepness * self._mixture.load
         self._past = np.maximum(self._past - self._past.max(), -_FORGIVEN)

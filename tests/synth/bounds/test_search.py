@@ -165,3 +165,13 @@ def test_a_search_that_is_cut_short_returns_its_best_so_far():
     assert (
         found.terms.bandwidth == bandwidth_term(problem, found.prices) > quick_bound(problem).terms.bandwidth
     )
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("collective", ["alltoall", "allreduce"])
+@pytest.mark.parametrize(("spec", "kept"), [("ring:3", 1e-9), ("torus:4x4x4", 1e-6)])
+def test_a_link_that_is_all_but_dead_is_bounded_like_a_failed_one(spec, kept, collective):
+    network = topologies.load(spec)
+    slow = best_bound(pose(network.with_slow_link("r0", "r1", kept), collective), Budget(), effort=0.01)
+    failed = best_bound(pose(network.without_link("r0", "r1"), collective), Budget())
+    assert slow.tight and slow.terms.bandwidth == pytest.approx(failed.terms.bandwidth, rel=1e-5)
