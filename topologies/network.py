@@ -97,7 +97,7 @@ class Network:
     def with_slow_link(self, a: str, b: str, fraction: float) -> Network:
         """The network in which the link between two nodes keeps a fraction of its bandwidth, both ways."""
         if not 1e-9 <= fraction <= 1:
-            raise InputError(f"a slow link keeps a fraction above 0 and up to 1, not {quoted(fraction)}")
+            raise InputError(f"a slow link keeps a fraction from 1e-9 to 1, not {quoted(fraction)}")
         bandwidth = self.bandwidth.copy()
         bandwidth[self._cable(a, b)] *= fraction
         return replace(self, bandwidth=bandwidth)

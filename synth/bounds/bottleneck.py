@@ -16,7 +16,7 @@ def describe(network: Network, prices: Floats) -> str:
         return "none: no data has to move"
     links = prices >= 0.05 * prices.max()
     count, capacity = int(links.sum()), format_bandwidth(network.capacity[links].sum())
-    if links.all():
+    if links.all() and count > 1:
         even = np.ptp(prices) <= 1e-6 * prices.max()
         return f"all {count} links ({capacity}), " + (
             "alike" if even else f"most of all {_dearest(network, prices)}"

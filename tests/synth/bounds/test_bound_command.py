@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import networkx as nx
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -61,6 +62,11 @@ def test_bad_input_exits_2(arguments, named):
 )
 def test_bottlenecks_in_words(spec, collective, words):
     assert synth.bound(topologies.load(spec), collective).bottleneck.startswith(words)
+
+
+def test_an_only_link_is_named():
+    network = topologies.from_networkx(nx.DiGraph([("a", "b")]), bandwidth=5e10, latency=0)
+    assert synth.bound(network, "broadcast").bottleneck == "the link into b (50 GB/s)"
 
 
 def test_nothing_to_move():
