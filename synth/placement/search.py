@@ -18,6 +18,7 @@ from topologies.compiled import Ints
 _ANNEALING_PARTITIONS = 16
 _MOST_ANNEALED_GRID = 128  # ranks; on larger whole grids, schedules without symmetry lose more than they gain
 _STARTS = 4
+_BATCH = 2048  # placements between two looks at the clock
 _BETTER = 0.8  # a start that depends on the user's order must be this much better than those that do not
 _TOLERANCE = 0.002
 _EXHAUSTIVE = Rules(tolerance=1e-6, bounds=5000, patience=200)
@@ -42,7 +43,7 @@ class Search:
     def run(self, budget: Budget, *, baselines: bool) -> None:
         site, usual = self.task.site, np.array(list(self.usual.values()))
         starts = usual[:0]
-        if (everything := every_placement(self.task)) is not None:
+        if (everything := self._everything(budget.share(0.4))) is not None:
             self.floor = (
                 0.0 if site.consecutive else float(self.estimator(everything).lower.sum(axis=1).min())
             )
@@ -58,6 +59,16 @@ class Search:
         if len(starts) and not (site.grid and len(site) > _MOST_ANNEALED_GRID):
             annealed = self._annealed(starts, budget.share(0.3))
             self._race(annealed, budget, 1.0, self._rules(regular=False))
+
+    def _everything(self, budget: Budget) -> Ints | None:
+        """All placements, if they are few enough to be listed, and to be estimated in time."""
+        if (everything := every_placement(self.task)) is None:
+            return None
+        for first in range(0, len(everything), _BATCH):
+            if first and budget.expired:
+                return None
+            self.estimator(everything[first : first + _BATCH])  # it remembers them
+        return everything
 
     def _regular(self) -> bool:
         """Whether the structured placements are so likely to win that they should be priced first."""

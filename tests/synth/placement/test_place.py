@@ -161,3 +161,14 @@ def test_shapes_are_ranked_by_cost():
     assert [shape.job.shape for shape in ranking] == [(1, 4), (4, 1), (2, 2)]
     assert all(shape.estimate <= shape.cost * (1 + 1e-6) for shape in ranking)
     assert ranking[2].cost == pytest.approx(place("ring:4", ranking[2].job, evaluate=ranking[2].ranks).cost)
+
+
+def test_listing_every_placement_gives_way_to_the_time_limit(monkeypatch):
+    rows, estimator = [], synth.placement.search.Estimator
+    estimate = estimator.__call__
+    monkeypatch.setattr(
+        estimator, "__call__", lambda self, seats: rows.append(len(seats)) or estimate(self, seats)
+    )
+    found = place("dgx1", job(tp=(4, HEAVY), dp=(2, LIGHT)), time_limit=1e-9)
+    assert len(set(found.ranks)) == 8
+    assert sum(rows) < 40320 / 4
