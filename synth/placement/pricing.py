@@ -20,6 +20,9 @@ _Answer = TypeVar("_Answer")
 
 AT_ONCE = 2
 _BOUND_EFFORT = 0.1
+_STALLED = 1.08  # times the bound
+_RETRIES = 4  # for one set of groups; a stage has twice as many in all, for its most promising sets
+_MOST_RETRIED = 16  # ranks
 
 
 class Pricer:
@@ -28,6 +31,7 @@ class Pricer:
     def __init__(self, task: Task) -> None:
         self.task = task
         self._results: dict[tuple[int, bytes], tuple[float, Result]] = {}
+        self._retries = [2 * _RETRIES * (task.job.ranks <= _MOST_RETRIED)] * len(task.stages)
 
     def bounds(self, requests: Sequence[Request], budget: Budget) -> list[float]:
         """Seconds an iteration that no schedule beats."""
@@ -48,7 +52,7 @@ class Pricer:
             if best is None or spent < effort:
                 if separated(problem):
                     return math.inf
-                found = solve(problem, share, seed=self.task.seed, effort=effort)
+                found = self._solved(request[0], problem, share, effort)
                 best = found if best is None or found.cost <= best.cost else best
                 self._results[key] = effort, best
             return self.task.counts[request[0]] * best.cost
@@ -66,6 +70,17 @@ class Pricer:
 
     def requests(self, seats: Ints) -> list[Request]:
         return [(stage, seats) for stage in range(len(self.task.stages))]
+
+    def _solved(self, stage: int, problem: Problem, budget: Budget, effort: float) -> Result:
+        """A small search can stall where another seed does not, and so lose its placement the race."""
+        best = solve(problem, budget, seed=self.task.seed, effort=effort)
+        for retry in range(1, 1 + min(_RETRIES, self._retries[stage])):
+            if best.ratio < _STALLED or budget.expired:
+                break
+            self._retries[stage] -= 1
+            found = solve(problem, budget, seed=self.task.seed + retry, effort=effort)
+            best = found if found.cost < best.cost else best
+        return best
 
     def _problem(self, request: Request) -> Problem:
         return self.task.problem(self.task.stages[request[0]], request[1])
