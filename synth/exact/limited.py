@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from synth.verifier import cost
 _VISITS = 30
 _USUAL_STEPS = 12  # beyond this many the LP seldom ends in time, and the engine is near the bound
 _SEARCH_WORK = 3.0
+_MANY_SLICES = 1000  # an optimum that needs more is rounded to within 0.1%
 
 
 def improve(
@@ -113,6 +115,8 @@ def _search(
         packing = search.run(_VISITS, time, seeds)
         if packing.cost + terms.overhead < to_beat:
             schedule = bench.realize(packing, max_slices, budget.share(0.3), adding=True)
+            if schedule and schedule.slices > _MANY_SLICES:
+                schedule = bench.realize(replace(packing, settled=False), max_slices, budget, adding=True)
             best = schedule if schedule and cost(schedule) < to_beat else best
         if coarse and (best is None or cost(best) > (packing.cost + terms.overhead) * (1 + EQUAL)):
             floor = bench.packer.proof(unlimited, first).bandwidth
