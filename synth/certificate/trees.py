@@ -71,11 +71,14 @@ def _contract(into: Floats) -> tuple[Floats, Ints, Ints, Ints]:
                     top[u] = sets
             now = sets
             sets += 1
-    cost = np.zeros(sets)
-    for s in range(sets):
-        cost[sets - 1] += paid[s]
+    # Only by adding: a dear way into the root, taken off a total, would leave its rounding error behind.
+    cost, inside, later = np.zeros((3, sets))
+    for s in range(sets - 1):
+        cost[s] = inside[parent[s]]
+        inside[parent[s]] += inside[s] + paid[s]
     for s in range(sets - 2, -1, -1):
-        cost[s] = cost[parent[s]] - paid[s]
+        cost[s] += cost[parent[s]] + later[parent[s]]
+        later[parent[s]] += inside[s] + paid[s]
     return cost[:n], parent[:sets], tail[:sets], head[:sets]
 
 

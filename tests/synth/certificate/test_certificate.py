@@ -1,3 +1,4 @@
+import networkx as nx
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -56,3 +57,10 @@ def test_reduction_and_overhead(spec, collective, added, messages):
     problem = pose(topologies.load(spec), collective, size=1e9, gamma=1e-9, overhead=2)
     found = terms(problem, np.zeros(len(problem.network.src)))
     assert found[1:] == pytest.approx((0, added, 2 * messages))
+
+
+@pytest.mark.parametrize("cheap", [1e-9, 1.2e-16, 1e-20])
+def test_a_dear_way_into_the_root_adds_no_rounding_error(cheap):
+    graph = nx.DiGraph([("a", "b", {"bandwidth": 1e10}), ("b", "a", {"bandwidth": 1e-30})])
+    problem = pose(topologies.from_networkx(graph), "broadcast", size=1e10)
+    assert bandwidth_term(problem, np.array([cheap, 1.0])) == pytest.approx(1, rel=1e-9)
