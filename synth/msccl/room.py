@@ -12,6 +12,8 @@ from synth.verifier.routes import trace
 from topologies.compiled import Ints, spans
 from topologies.errors import InputError
 
+MAX_STEPS = 2**20  # as many as 256 GPUs can load
+
 _FEWER = "export with fewer --slices, or synthesize with a lower --max-slices or --max-steps"
 _SIMPLER = "synthesize with --method ring, or for fewer ranks (--groups)"
 
@@ -49,6 +51,7 @@ def require_room(schedule: Schedule, group: int, runtime: str) -> None:
     blocks = {name: np.ceil(steps / one.steps).sum(axis=1) for name, one in RUNTIMES.items()}
     elements = 1 + n + steps.sum(axis=1) + blocks[runtime]
     _require("XML elements for one GPU", elements.max(), MAX_ELEMENTS, mend)
+    _require("steps on all GPUs to be verified", steps.sum(), MAX_STEPS, mend)
     _require("threadblocks to be verified", blocks[runtime].sum(), MAX_THREADBLOCKS, mend)
     _require("chunk moves to be verified", chunks.sum(), MAX_CHUNK_STEPS // 2, mend)
     roomy = [name for name, one in RUNTIMES.items() if blocks[name].max() <= one.threadblocks]

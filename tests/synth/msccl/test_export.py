@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import synth
 from solvers.budget import Budget
 from synth.cli import main
-from synth.msccl import exporting, runtimes
+from synth.msccl import exporting, room, runtimes
 from synth.msccl.slicing import recut
 from synth.problem import pose
 from synth.synthesis import solve
@@ -132,6 +132,12 @@ def test_counts_alone_refuse_what_cannot_fit(tmp_path, monkeypatch):
     assert result.exit_code == 2
     assert "4,169 XML elements for one GPU, past the limit of 4,095" in result.stderr
     assert "--slices" in result.stderr
+
+
+def test_too_many_steps_to_verify_are_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(room, "MAX_STEPS", 19)
+    assert "20 steps on all GPUs" in synth_export(tmp_path, trickle(10)).stderr
+    assert synth_export(tmp_path, trickle(10), "--slices", "9").exit_code == 0
 
 
 def test_slices_that_only_express_shares_are_rounded(out):
