@@ -125,7 +125,7 @@ def _search(race: Race, textbook: list[Baseline], budget: Budget, seed: int, exa
     if not race.settled:
         race.tighten(budget.share(0.2), 0.1)  # the engine steers by the bound's prices
         race.enter_pipelined(textbook, budget.share(0.3), _PROMISING * race.proof.value)
-    if not race.settled and not race.searched:
+    if not (race.settled or race.searched or (race.best and budget.expired)):
         race.enter_engine(budget.share(0.45 if exact else 0.8), seed, race.effort / (2 if exact else 1))
     if race.cost > _PROMISING * race.proof.value:
         race.enter_pipelined(textbook, budget.share(0.5))

@@ -6,7 +6,7 @@ docs/schedules.md explains the method, and `solvers.search` holds the search.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -30,8 +30,9 @@ Model = TreeModel | PathModel
 
 GAIN = 0.001  # more slices, steps or transfers must save this part of the cost
 _MOST_MOVES = 40_000_000  # of single chunks, after unfolding: about 2 GB while the schedule is assembled
-_MOST_STEPS = 2_000
-_RESUMED_SWEEPS = 40
+_MOST_CELLS = 40_000_000  # resources times steps: about 1 GB for a ledger
+_MOST_STEPS = 16_000  # twice as many must fit in 16 bits
+_RESUMED_SWEEPS = 40  # a repair keeps as many slices as leave work for these
 REPAIRED = 0.012  # the tolerance of a repair, which is in a hurry
 _GOOD = 1.06  # times the bound: below it, no further model is tried
 _PATIENCE = 3.0  # cheap rungs in a row that may gain nothing
@@ -58,16 +59,11 @@ def search(
     aim = _aim(proof, folding, limits, effort)
     if start is not None:
         aim = replace(aim, tolerance=REPAIRED)
-    trees = tree_models(folding, proof.prices, aim.most_steps, seed)
     best: tuple[Model, Found[Any]] | None = None
-    for model in [PathModel(folding)] if problem.collective.pairwise else trees:
-        if model.first_plan is None or model.first_plan.steps > aim.most_steps:
-            continue
-        plan = model.first_plan if start is None else _resumed(model, model.first_plan, start, aim)
-        if overlapping := _must_overlap(proof) and model.first_plan.latencies().sum() < 0.05 * aim.bound:
-            plan = plan.resized(
-                max(plan.steps, min(int(2.2 * model.first_plan.steps), aim.most_steps)), plan.slices
-            )
+    for model in _models(folding, proof, aim, seed):
+        if 3e-9 * model.first_plan.work > budget.remaining and below < math.inf:
+            break  # no time for the few sweeps that it takes to beat a textbook algorithm
+        plan, overlapping = _opening(model, proof, aim, start)
         rungs = _ladder(model, proof, aim, seed, budget).climb(plan, thorough=overlapping)
         found = _last_worthwhile(rungs, aim, below, effort, budget)
         if found.cost < below:
@@ -76,6 +72,27 @@ def search(
             break
         aim = replace(aim, work=aim.work - found.work)
     return best[0].schedule(best[1].plan) if best else None
+
+
+def _models(folding: Folding, proof: Bound, aim: Aim, seed: int) -> Iterator[Any]:
+    """The ways to pose the problem whose first plan has few enough steps. Each is built on demand."""
+    trees = tree_models(folding, proof.prices, aim.most_steps, seed)
+    models: Iterable[Model] = [PathModel(folding)] if proof.problem.collective.pairwise else trees
+    return (model for model in models if model.first_plan and model.first_plan.steps <= aim.most_steps)
+
+
+def _opening(model: Any, proof: Bound, aim: Aim, start: Schedule | None) -> tuple[Any, bool]:
+    """The plan of the first rung, and whether it has been given room to add and spread at once."""
+    plan = first = model.first_plan
+    if start is not None:
+        slices = min(
+            start.slices, aim.most_slices, aim.work / replace(first, steps=len(start)).work / _RESUMED_SWEEPS
+        )
+        resumed: Any = resumed_paths if isinstance(model, PathModel) else resumed_trees
+        plan = resumed(model, first, start, max(1, int(slices)))
+    if not _must_overlap(proof) or first.latencies().sum() > 0.05 * aim.bound:
+        return plan, False
+    return plan.resized(max(plan.steps, min(int(2.2 * first.steps), aim.most_steps)), plan.slices), True
 
 
 def _last_worthwhile(
@@ -104,13 +121,14 @@ def _aim(proof: Bound, folding: Folding, limits: Limits, effort: float) -> Aim:
     problem = proof.problem
     moves = problem.deliveries * (2 if problem.collective is Collective.ALLREDUCE else 1)
     most_slices = min(max(1, _MOST_MOVES // moves), 4096 if problem.collective.rooted else 128)
+    most_steps = min(_MOST_CELLS * len(folding.images) // len(problem.network.src), _MOST_STEPS)
     seconds = np.clip((problem.groups.size * problem.n / 400) ** 1.5, 0.3, 0.4 * default_time_limit(problem))
     return Aim(
         proof.value,
         proof.terms.bandwidth,
         proof.terms.reduction,
         tolerance(problem, len(folding.images)),
-        min(limits.steps or _MOST_STEPS, _MOST_STEPS),
+        min(limits.steps or most_steps, most_steps),
         min(limits.slices or most_slices, most_slices),
         effort * 1e9 * float(seconds),
     )
@@ -127,15 +145,6 @@ def _must_overlap(proof: Bound) -> bool:
     ends = (np.bincount(end, network.capacity)[problem.groups].min() for end in (network.src, network.dst))
     in_turn = problem.size * (1 - 1 / problem.n) * sum(1 / capacity for capacity in ends)
     return bool(in_turn > 1.05 * proof.terms.bandwidth)
-
-
-def _resumed(model: Model, first: Any, start: Schedule, aim: Aim) -> Any:
-    """The plan of `start`, with as many of its slices as the work allows."""
-    affordable = int(aim.work / replace(first, steps=len(start)).work / _RESUMED_SWEEPS)
-    slices = max(1, min(start.slices, aim.most_slices, affordable))
-    if isinstance(model, PathModel):
-        return resumed_paths(model, first, start, slices)
-    return resumed_trees(model, first, start, slices)
 
 
 def _ladder(model: Model, proof: Bound, aim: Aim, seed: int, budget: Budget) -> Ladder[Any]:
