@@ -24,6 +24,7 @@ from measure import print_table, synth
 
 import synth as library
 import topologies
+from solvers.budget import Budget
 from synth.problem import pose
 
 FOUR = ("allgather", "reducescatter", "allreduce", "alltoall")
@@ -163,7 +164,7 @@ def against_lp() -> Iterator[list[object]]:
             result = library.synthesize(network, case.collective, size=case.size)
             times.append(time.perf_counter() - start)
         start = time.perf_counter()
-        optimum = edge_flow_time(pose(network, case.collective, size=case.size), LP_SECONDS)
+        optimum = edge_flow_time(pose(network, case.collective, size=case.size), Budget(LP_SECONDS), 1e-4)
         lp = f"over {LP_SECONDS}" if optimum is None else f"{time.perf_counter() - start:.2f}"
         yield [case.name, case.collective, f"{result.ratio:.3f}", f"{statistics.median(times):.2f}", lp]
 

@@ -27,7 +27,9 @@ def python(*arguments: str) -> Measured:
     seconds = time.perf_counter() - start
     if status:
         raise RuntimeError(f"{' '.join(arguments)} ended with status {os.waitstatus_to_exitcode(status)}")
-    return Measured(json.loads(output), seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 976.6))
+    return Measured(
+        json.loads(output), seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 976.6)
+    )
 
 
 def synth(*arguments: str) -> Measured:

@@ -51,3 +51,5 @@ def require_schedulable(problem: Problem) -> None:
 def require_whole(name: str, value: int, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
         raise InputError(f"{name}: {quoted(value)} is not a whole number of at least {least}")
+    if value >= 2**63:
+        raise InputError(f"{name}: {quoted(value)} is past the limit of 2^63")

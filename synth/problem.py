@@ -152,6 +152,8 @@ def pose(
     overhead: Quantity = 0.0,
 ) -> Problem:
     """Check the user's values and make a problem of them. `require_connected` is a separate check."""
+    if not isinstance(network, Network):
+        raise InputError(f"network: {quoted(network)} is not a Network; topologies.load makes one")
     kind = Collective.parse(collective)
     members = network.ranks[None, :] if groups is None else _numbered(network, groups)
     n = members.shape[1]

@@ -118,7 +118,7 @@ def solve(
 def _search(race: Race, textbook: list[Baseline], budget: Budget, seed: int, exact: bool) -> None:
     """Better the textbook algorithms: by pipelining, by the engine, and under limits by the exact solver."""
     problem, limits = race.proof.problem, race.limits
-    if race.best is None and limits.steps is not None and exact:
+    if race.best is None and limits.steps is not None:
         from synth.exact.limited import require_steps
 
         require_steps(problem, limits.steps, budget.share(0.3))

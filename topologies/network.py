@@ -156,3 +156,9 @@ class Network:
             latency=self.latency[links],
             lanes=self.lanes[links],
         )
+
+
+def renumbering(old: Network, new: Network) -> Ints:
+    """The number that each node of one network has in another, by its id, or -1."""
+    numbers = {name: number for number, name in enumerate(new.ids)}
+    return np.array([numbers.get(name, -1) for name in old.ids], np.int32)

@@ -80,7 +80,7 @@ class Ladder(Generic[Plan]):
             if sweeps < _FEWEST:
                 return
             if sweeps > _SKETCH + 2 * _FINISH:  # there is work for a further rung
-                sweeps = np.clip(sweeps / 12, _SKETCH, _FINISH)
+                sweeps = np.clip(min(sweeps / 12, 4e8 / per_slice / slices), _SKETCH, _FINISH)
             rivals = [plan.resized(steps, slices) for steps in choices]
             best, found = self._rung(rivals, int(min(sweeps, _MOST)), found.multipliers)
             growth = 1.25 if found.plan.steps > choices[0] else 1.0

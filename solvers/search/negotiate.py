@@ -71,8 +71,9 @@ class _Talks(Generic[Plan]):
 
     def find_levels(self, sweeps: int) -> None:
         """Let the levels float, under ever steeper prices, to learn how long each step should be."""
+        time = self.budget.share(0.6)  # levels that are never met are worth nothing
         for firmness in np.linspace(0, 1, sweeps):
-            if not self.over:
+            if not (self.over or time.expired):
                 self._sweep(firmness, 1.0, 1.0)
 
     def meet_levels(self, sweeps: int) -> None:

@@ -26,6 +26,9 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit):
             raise
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)  # click's own status, 1, would say that the answer is no
         except Exception as error:
             from synth.cli.output import refuse
 

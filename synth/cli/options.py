@@ -21,9 +21,16 @@ def _remember_json(ctx: click.Context, _: click.Parameter, value: bool) -> bool:
 
 
 def check_folder(_: click.Context, __: click.Parameter, path: str | None) -> str | None:
-    """Refuse an output file in a folder that does not exist, before the work and not after it."""
-    if path is not None and not os.path.isdir(os.path.dirname(path) or "."):
+    """Refuse an output file that cannot be written, before the work and not after it."""
+    if path is None:
+        return None
+    folder = os.path.dirname(path) or "."
+    if not path:
+        raise click.BadParameter("the name is empty")
+    if not os.path.isdir(folder):
         raise click.BadParameter(f"the folder of {path!r} does not exist")
+    if not os.access(path if os.path.exists(path) else folder, os.W_OK):
+        raise click.BadParameter(f"{path!r} may not be written")
     return path
 
 
@@ -53,6 +60,17 @@ cost_options = stacked(
 )
 
 
+def _warn_of_unused(collective: object) -> None:
+    from synth.problem import Collective
+
+    if not isinstance(collective, str):
+        return
+    kind, context = Collective.parse(collective), click.get_current_context()
+    for name, used in ("size", kind is not Collective.ALLTOALLV), ("root", kind.rooted):
+        if not used and context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
+            click.echo(f"Warning: --{name} has no effect on {kind}.", err=True)
+
+
 def problem_options(command: Command) -> Command:
     """Add the options of `synth.problem.pose`. The command gets them as one dict of keywords, `posed`."""
 
@@ -76,6 +94,7 @@ def problem_options(command: Command) -> Command:
             ranks = posed["groups"][0] if posed["groups"] else []
         if posed["sizes"] is not None:
             posed["sizes"] = read_sizes(posed["sizes"], ranks)
+        _warn_of_unused(options.get("collective"))
         return command(posed=posed, **options)
 
     return with_problem

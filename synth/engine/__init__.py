@@ -35,7 +35,7 @@ _MOST_STEPS = 16_000  # twice as many must fit in 16 bits
 _RESUMED_SWEEPS = 40  # a repair keeps as many slices as leave work for these
 REPAIRED = 0.012  # the tolerance of a repair, which is in a hurry
 _GOOD = 1.06  # times the bound: below it, no further model is tried
-_PATIENCE = 3.0  # cheap rungs in a row that may gain nothing
+_PATIENCE = 3.0  # rungs in a row that may gain nothing: more if they are quick, fewer if slow
 
 
 def tolerance(problem: Problem, folds: int = 1) -> float:
@@ -111,7 +111,8 @@ def _last_worthwhile(
             best = found
         budget.report(f"the best so far costs {best.cost / aim.bound:.3f} times the bound")
         wanted = max(noticeable + 2 * GAIN * seconds, (1 - below / found.cost) / 5)
-        work, patience = work + found.work, _PATIENCE if gain > wanted else patience - 1 - 1.5 * seconds
+        stalled = 0.5 if seconds < 0.05 and best.cost > _GOOD * aim.bound else 1 + 1.5 * seconds
+        work, patience = work + found.work, _PATIENCE if gain > wanted else patience - stalled
         if patience <= 0:
             break
     return replace(best, work=work)

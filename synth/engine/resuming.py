@@ -12,9 +12,9 @@ from solvers.search.paths import Paths
 from solvers.search.trees import Trees
 from synth.engine.by_paths import PathModel
 from synth.engine.by_trees import TreeModel
-from synth.problem import Problem
 from synth.schedule import Schedule
 from topologies.compiled import Bools, Ints, offsets, spans
+from topologies.network import renumbering
 
 
 class _Moves(NamedTuple):
@@ -30,7 +30,7 @@ class _Moves(NamedTuple):
 def resumed_trees(model: TreeModel, first: Trees, old: Schedule, slices: int) -> Trees:
     """Each rank keeps its parent and its step where it can."""
     problem, was = model.folding.problem, old.problem
-    node = _renumbering(was, problem)
+    node = renumbering(was.network, problem.network)
     index = np.full(len(problem.network.ids) + 1, -1)
     index[problem.groups.ravel()[first.roots]] = np.arange(len(first.roots))
     owners = was.groups[:, was.root, None] if was.collective.rooted else was.groups
@@ -56,7 +56,7 @@ def resumed_trees(model: TreeModel, first: Trees, old: Schedule, slices: int) ->
 def resumed_paths(model: PathModel, first: Paths, old: Schedule, slices: int) -> Paths:
     """The paths that are still whole are kept. The others are left for the search to route."""
     problem, was, demands = model.folding.problem, old.problem, model.demands
-    network, node = problem.network, _renumbering(was, problem)
+    network, node = problem.network, renumbering(was.network, problem.network)
     sender = np.repeat(demands.senders, np.diff(demands.first))
     position = np.append(problem.position_of, -1)[node[was.groups]]
     index = np.full((len(problem.groups), problem.n + 1, problem.n + 1), -1, np.int32)
@@ -87,17 +87,15 @@ def resumed_paths(model: PathModel, first: Paths, old: Schedule, slices: int) ->
     return replace(first, steps=steps, slots=slots.reshape(len(sender), slices, -1))
 
 
-def _renumbering(was: Problem, now: Problem) -> Ints:
-    number = {name: node for node, name in enumerate(now.network.ids)}
-    return np.array([number.get(name, -1) for name in was.network.ids])
-
-
 def _moves(old: Schedule, target: Ints, slices: int) -> _Moves:
     """`target[g, b]` is the plan's block for block b of the old group g, or -1. Moves keep their order."""
     ways = old.ways
     piece_of: Ints = np.full(old.slices, -1)
     piece_of[(2 * np.arange(slices) + 1) * old.slices // (2 * slices)] = np.arange(slices)
     lengths = old.ranges[:, 1] - old.ranges[:, 0]
+    block: Ints
+    piece: Ints
+    transfer: Ints
     block, piece = np.divmod(spans(old.ranges[:, 0], lengths), old.slices)
     transfer = np.repeat(np.repeat(np.arange(len(old.way)), np.diff(old.range_start)), lengths)
     kept = piece_of[piece] >= 0

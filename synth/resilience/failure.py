@@ -68,12 +68,6 @@ def damaged(problem: Problem, failure: Failure) -> Problem:
     return problem.on(failure.apply(network))
 
 
-def renumbering(old: Network, new: Network) -> Ints:
-    """The number that each node of one network has in another, by its id, or -1."""
-    numbers = {name: number for number, name in enumerate(new.ids)}
-    return np.array([numbers.get(name, -1) for name in old.ids], np.int32)
-
-
 def carried_prices(prices: Floats, old: Network, new: Network, image: Ints) -> Floats:
     """Link prices on another network, in which node v is `image[v]`, or is gone if that is -1."""
     src, dst = image[old.src], image[old.dst]

@@ -3,10 +3,10 @@
 import numpy as np
 
 from synth.problem import Collective, Problem
-from synth.resilience.failure import carried_prices, renumbering
+from synth.resilience.failure import carried_prices
 from synth.schedule import Schedule, Ways
 from topologies.compiled import Ints, offsets, spans
-from topologies.network import Network
+from topologies.network import Network, renumbering
 
 
 def mapped(schedule: Schedule, healthy: Network, automorphism: Ints, target: Problem) -> Schedule:

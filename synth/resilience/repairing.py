@@ -14,7 +14,7 @@ from synth.errors import InvalidSchedule
 from synth.limits import default_time_limit, require_whole
 from synth.problem import Problem, require_connected
 from synth.resilience.classes import carrying
-from synth.resilience.failure import Failure, carried_prices, damaged, renumbering
+from synth.resilience.failure import Failure, carried_prices, damaged
 from synth.resilience.journal import HEALTHY, Journal, fingerprint
 from synth.resilience.mapping import mapped
 from synth.resilience.rerouting import rerouted
@@ -25,6 +25,7 @@ from synth.validity import valid_schedule
 from synth.verifier import check, cost
 from topologies.errors import InputError, quoted
 from topologies.files import FilePath
+from topologies.network import renumbering
 from topologies.units import Quantity, parse_time
 
 _EFFORT = 0.15  # of a synthesis from nothing

@@ -10,11 +10,11 @@ import numpy as np
 from solvers.detours import detours
 from synth.assemble import assemble
 from synth.problem import Problem
-from synth.resilience.failure import renumbering
 from synth.schedule import Schedule, Ways
 from synth.verifier import check
 from synth.verifier.costs import transfer_bytes
 from topologies.compiled import Bools, Floats, Ints, offsets, spans
+from topologies.network import renumbering
 
 
 class _Moves(NamedTuple):

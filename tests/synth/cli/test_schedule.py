@@ -121,3 +121,16 @@ def test_bad_input_exits_2_and_leaves_the_output_file(tmp_path, arguments, words
     result = run(f"--json -o out.json {arguments}")
     assert result.exit_code == 2 and words in result.stderr and not result.stdout
     assert (tmp_path / "out.json").read_text() == "as it was"
+
+
+def test_options_without_effect_are_pointed_out():
+    result = CliRunner().invoke(main, ["schedule", "ring:4", "allgather", "--root", "3"])
+    assert (result.exit_code, result.stderr) == (0, "Warning: --root has no effect on allgather.\n")
+
+
+def test_an_interruption_is_not_the_answer_no(monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("synth.synthesis.synthesize", interrupt)
+    assert CliRunner().invoke(main, ["schedule", "ring:4", "allgather"]).exit_code == 130
