@@ -90,9 +90,12 @@ def _opening(model: Any, proof: Bound, aim: Aim, start: Schedule | None) -> tupl
         )
         resumed: Any = resumed_paths if isinstance(model, PathModel) else resumed_trees
         plan = resumed(model, first, start, max(1, int(slices)))
-    if not _must_overlap(proof) or first.latencies().sum() > 0.05 * aim.bound:
+    delay = first.latencies().sum() / aim.bound if _must_overlap(proof) else math.inf
+    if delay > 0.05:
         return plan, False
-    return plan.resized(max(plan.steps, min(int(2.2 * first.steps), aim.most_steps)), plan.slices), True
+    gradual = delay > 0.01 and first.work < 1e7  # steps are dear, and there will be rungs enough to add more
+    roomy = int(first.steps * (1.5 if gradual else 2.2))
+    return plan.resized(max(plan.steps, min(roomy, aim.most_steps)), plan.slices), True
 
 
 def _last_worthwhile(
