@@ -1,11 +1,10 @@
 """Lower bounds on the cost of any schedule, with the link prices that prove them."""
 
-import math
-
 from solvers.budget import Budget, Progress
 from synth.bounds.closed_forms import closed_form
 from synth.bounds.proof import Bound
 from synth.bounds.search import best_bound, quick_bound
+from synth.limits import default_time_limit
 from synth.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Groups, Sizes, pose, require_connected
 from topologies.network import Network
 from topologies.units import Quantity, parse_time
@@ -40,8 +39,6 @@ def bound(
         network, collective, size=size, sizes=sizes, root=root, groups=groups, gamma=gamma, overhead=overhead
     )
     require_connected(problem)
-    if time_limit is None:
-        seconds = _SECONDS + 10 * math.log2(max(1.0, problem.groups.size / 512))
-    else:
-        seconds = parse_time(time_limit, "time limit", zero=False)
+    usual = default_time_limit(problem)
+    seconds = usual if time_limit is None else parse_time(time_limit, "time limit", zero=False)
     return best_bound(problem, Budget(seconds, progress), effort=max(1.0, seconds / _SECONDS))
