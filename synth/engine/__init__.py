@@ -63,6 +63,9 @@ def search(
     for model in _models(folding, proof, aim, seed):
         if 3e-9 * model.first_plan.work > budget.remaining and below < math.inf:
             break  # no time for the few sweeps that it takes to beat a textbook algorithm
+        if start is not None and _must_overlap(proof):  # one slice leaves it 2% above what two reach
+            two_slices = 2.1 * _RESUMED_SWEEPS * model.first_plan.work
+            aim = replace(aim, work=float(np.clip(two_slices, aim.work, 3 * aim.work)))
         plan, overlapping = _opening(model, proof, aim, start)
         rungs = _ladder(model, proof, aim, seed, budget).climb(plan, thorough=overlapping)
         found = _last_worthwhile(rungs, aim, below, effort, budget)
