@@ -6,7 +6,7 @@ import numpy as np
 
 from synth.problem import Problem
 from topologies.compiled import Floats, Ints
-from topologies.symmetry import Symmetry, free_group, refine, symmetry
+from topologies.symmetry import Symmetry, free_group, symmetry
 from topologies.symmetry.graph import Arcs, classes
 
 _SYMMETRIES: WeakKeyDictionary[Problem, Symmetry] = WeakKeyDictionary()
@@ -18,11 +18,6 @@ def problem_symmetry(problem: Problem) -> Symmetry:
     if problem not in _SYMMETRIES:
         _SYMMETRIES[problem] = symmetry(problem.network, _roles(problem), _blocks(problem), _sizes(problem))
     return _SYMMETRIES[problem]
-
-
-def problem_cells(problem: Problem) -> Ints:
-    """Each node's cell in the equitable partition, which is at least as coarse as the orbits."""
-    return refine(problem.network, _roles(problem), _blocks(problem), _sizes(problem))
 
 
 def problem_free_group(problem: Problem) -> Ints:
