@@ -5,11 +5,15 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from numbers import Integral
+from typing import TypeVar
 
 from synth.problem import Problem
 from topologies.errors import InputError, quoted
+from topologies.units import Quantity, parse_time
 
 MAX_DELIVERIES = 8192**2
+
+_Default = TypeVar("_Default")
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,11 @@ class Limits:
 def default_time_limit(problem: Problem) -> float:
     """25 seconds up to 512 ranks, and 8 more for each doubling."""
     return 25.0 + 8 * math.log2(max(1.0, problem.groups.size / 512))
+
+
+def time_limit_or(default: _Default, time_limit: Quantity | None) -> float | _Default:
+    """The user's time limit in seconds, if they gave one."""
+    return default if time_limit is None else parse_time(time_limit, "time limit", zero=False)
 
 
 def require_schedulable(problem: Problem) -> None:

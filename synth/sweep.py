@@ -16,7 +16,7 @@ from synth.baselines import baselines
 from synth.bounds import Bound
 from synth.envelope import Envelope, Line
 from synth.errors import OutOfTime
-from synth.limits import default_time_limit, require_whole
+from synth.limits import default_time_limit, require_whole, time_limit_or
 from synth.problem import DEFAULT_GAMMA, Collective, Groups, Problem, pose, require_connected
 from synth.result import Result
 from synth.schedule import Schedule
@@ -24,7 +24,7 @@ from synth.synthesis import known_method, solve
 from synth.verifier import check, step_costs
 from topologies.errors import InputError, quoted
 from topologies.network import Network
-from topologies.units import Quantity, format_size, parse_size, parse_time
+from topologies.units import Quantity, format_size, parse_size
 
 _SAMPLES_PER_DECADE = 2
 _MOST_SAMPLES = 33
@@ -115,7 +115,7 @@ def size_ranges(
     require_connected(problem)
     require_whole("seed", seed, 0)
     usual = default_time_limit(problem)
-    seconds = usual if time_limit is None else parse_time(time_limit, "time limit", zero=False)
+    seconds = time_limit_or(usual, time_limit)
     search = _Search(problem, Envelope(low, high), known_method(method), max_steps, max_slices)
     budget, sizes = Budget(seconds, progress), _samples(low, high)
     for done, one in enumerate(sizes):

@@ -9,7 +9,7 @@ from synth.baselines import NAMES, Baseline, baselines
 from synth.bounds import Bound, quick_bound
 from synth.engine import REPAIRED
 from synth.errors import OutOfTime
-from synth.limits import Limits, default_time_limit, require_schedulable, require_whole
+from synth.limits import Limits, default_time_limit, require_schedulable, require_whole, time_limit_or
 from synth.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Groups, Problem, Sizes, pose, require_connected
 from synth.race import Entry, Race
 from synth.result import Result
@@ -17,7 +17,7 @@ from synth.schedule import Schedule
 from synth.verifier import check
 from topologies.errors import InputError, quoted, suggestion
 from topologies.network import Network
-from topologies.units import Quantity, parse_time
+from topologies.units import Quantity
 
 _PIPELINED = "pipelined-"
 METHODS = ("engine", *NAMES, *(_PIPELINED + name for name in NAMES))
@@ -63,7 +63,7 @@ def synthesize(
     require_connected(problem)
     require_whole("seed", seed, 0)
     usual = default_time_limit(problem)
-    seconds = usual if time_limit is None else parse_time(time_limit, "time limit", zero=False)
+    seconds = time_limit_or(usual, time_limit)
     return solve(
         problem,
         Budget(seconds, progress),

@@ -4,10 +4,10 @@ from solvers.budget import Budget, Progress
 from synth.bounds.closed_forms import closed_form
 from synth.bounds.proof import Bound
 from synth.bounds.search import best_bound, quick_bound
-from synth.limits import default_time_limit
+from synth.limits import default_time_limit, time_limit_or
 from synth.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Groups, Sizes, pose, require_connected
 from topologies.network import Network
-from topologies.units import Quantity, parse_time
+from topologies.units import Quantity
 
 __all__ = ["Bound", "best_bound", "bound", "closed_form", "quick_bound"]
 
@@ -39,6 +39,5 @@ def bound(
         network, collective, size=size, sizes=sizes, root=root, groups=groups, gamma=gamma, overhead=overhead
     )
     require_connected(problem)
-    usual = default_time_limit(problem)
-    seconds = usual if time_limit is None else parse_time(time_limit, "time limit", zero=False)
+    seconds = time_limit_or(default_time_limit(problem), time_limit)
     return best_bound(problem, Budget(seconds, progress), effort=max(1.0, seconds / _SECONDS))

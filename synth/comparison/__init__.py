@@ -13,14 +13,14 @@ from solvers.budget import Budget, Progress
 from synth.comparison.hardware import Hardware
 from synth.comparison.rows import Comparison, Row
 from synth.comparison.workloads import Pricer
-from synth.limits import require_whole
+from synth.limits import require_whole, time_limit_or
 from synth.placement import Job, fitted_job
 from synth.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Collective, Groups, Sizes, pose, require_connected
 from synth.sweep import parse_range
 from topologies.errors import InputError, located, quoted
 from topologies.files import FilePath
 from topologies.network import Network
-from topologies.units import Quantity, parse_size, parse_time
+from topologies.units import Quantity, parse_size
 
 __all__ = ["Comparison", "Row", "compare"]
 
@@ -60,7 +60,7 @@ def compare(
     """
     named, pricer = _named(networks), Pricer(bool(failures), seed)
     require_whole("seed", seed, 0)
-    seconds = math.inf if time_limit is None else parse_time(time_limit, "time limit", zero=False)
+    seconds = time_limit_or(math.inf, time_limit)
     unit_costs = {"switch": switch_cost, "port": port_cost, "cable": cable_cost}
     fixed = {name: _fixed_columns(network, unit_costs) for name, network in named.items()}
     tasks: list[_Task] = []

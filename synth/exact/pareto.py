@@ -11,11 +11,11 @@ from synth.exact.packing import Packer
 from synth.exact.points import Frontier
 from synth.exact.proofs import MOST_LINKS, MOST_RANKS, MOST_STEPS, StepBound, small
 from synth.exact.survey import Survey
-from synth.limits import Limits, default_time_limit, require_schedulable, require_whole
+from synth.limits import Limits, default_time_limit, require_schedulable, require_whole, time_limit_or
 from synth.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Groups, Sizes, pose, require_connected
 from topologies.errors import InputError
 from topologies.network import Network
-from topologies.units import Quantity, parse_time
+from topologies.units import Quantity
 
 
 def frontier(
@@ -49,10 +49,7 @@ def frontier(
     require_whole("seed", seed, 0)
     require_schedulable(problem)
     limits = Limits(max_steps, max_slices)
-    usual = 2 * default_time_limit(problem)
-    budget = Budget(
-        usual if time_limit is None else parse_time(time_limit, "time limit", zero=False), progress
-    )
+    budget = Budget(time_limit_or(2 * default_time_limit(problem), time_limit), progress)
     return Survey(best_bound(problem, budget.share(0.2)), limits, seed).run(budget)
 
 
@@ -83,7 +80,7 @@ def step_bound(
         raise InputError(
             f"a bound for K steps takes at most {MOST_RANKS} ranks, {MOST_LINKS} links and {MOST_STEPS} steps"
         )
-    budget = Budget(25.0 if time_limit is None else parse_time(time_limit, "time limit", zero=False))
+    budget = Budget(time_limit_or(25.0, time_limit))
     require_steps(problem, steps, budget.share(0.3))
     bound, unlimited = best_bound(problem, budget.share(0.2)), (math.inf,) * steps
     if not bound.terms.bandwidth:

@@ -9,6 +9,7 @@ from numbers import Integral
 import numpy as np
 
 from solvers.budget import Budget, Progress
+from synth.limits import time_limit_or
 from synth.placement.jobs import Job, fitted_job
 from synth.placement.site import Site
 from synth.placement.task import Task
@@ -31,7 +32,7 @@ def pose_site(network: Network, free: Sequence[str] | None, consecutive: bool) -
 def pose_budget(site: Site, time_limit: Quantity | None, progress: Progress | None) -> Budget:
     """50 seconds up to 512 free ranks, and 238 at 4,096."""
     usual = 50 * max(1.0, len(site) / 512) ** 0.75
-    return Budget(usual if time_limit is None else parse_time(time_limit, "time limit", zero=False), progress)
+    return Budget(time_limit_or(usual, time_limit), progress)
 
 
 def pose_task(

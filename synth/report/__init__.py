@@ -9,11 +9,12 @@ from solvers.budget import Budget, Progress
 from synth.baselines import baselines
 from synth.bounds import Bound, best_bound
 from synth.certificate import terms
+from synth.limits import time_limit_or
 from synth.report.data import page_data
 from synth.schedule import Schedule
 from synth.validity import valid_schedule
 from topologies.files import FilePath, write_text
-from topologies.units import Quantity, format_bandwidth, format_size, format_time, parse_time
+from topologies.units import Quantity, format_bandwidth, format_size, format_time
 
 __all__ = ["Report", "write_report"]
 
@@ -40,7 +41,7 @@ def write_report(
     The bound is the one that the schedule's prices prove. `time_limit` is for pricing the textbook
     algorithms, and for finding prices where the schedule has none.
     """
-    seconds = 25.0 if time_limit is None else parse_time(time_limit, "time limit", zero=False)
+    seconds = time_limit_or(25.0, time_limit)
     schedule, cost = valid_schedule(schedule)
     problem, budget = schedule.problem, Budget(seconds, progress)
     if schedule.prices is None:

@@ -11,7 +11,7 @@ from solvers.budget import Budget, Progress
 from synth.bounds import Bound, quick_bound
 from synth.certificate import bandwidth_term, terms
 from synth.errors import InvalidSchedule
-from synth.limits import default_time_limit, require_whole
+from synth.limits import default_time_limit, require_whole, time_limit_or
 from synth.problem import Problem, require_connected
 from synth.resilience.classes import carrying
 from synth.resilience.failure import Failure, carried_prices, damaged
@@ -26,7 +26,7 @@ from synth.verifier import check, cost
 from topologies.errors import InputError, quoted
 from topologies.files import FilePath
 from topologies.network import renumbering
-from topologies.units import Quantity, parse_time
+from topologies.units import Quantity
 
 _EFFORT = 0.15  # of a synthesis from nothing
 _FAIR = 1.04  # times the healthy schedule's ratio to its bound
@@ -56,7 +56,7 @@ def repair(
             f"failure: {quoted(failure)} is not a Failure, such as Failure(links=[('r0', 'r1')])"
         )
     require_whole("seed", seed, 0)
-    seconds = None if time_limit is None else parse_time(time_limit, "time limit", zero=False)
+    seconds = time_limit_or(None, time_limit)
     journal = Journal(healthy) if not isinstance(healthy, Schedule) and os.path.isdir(healthy) else None
     schedule, _ = valid_schedule(journal.folder / HEALTHY if journal else healthy)
     problem = damaged(schedule.problem, failure)

@@ -13,7 +13,7 @@ from msgspec.structs import asdict
 from solvers.budget import Budget, Progress
 from synth.bounds import Bound, best_bound
 from synth.errors import OutOfTime
-from synth.limits import default_time_limit, require_whole
+from synth.limits import default_time_limit, require_whole, time_limit_or
 from synth.problem import (
     DEFAULT_GAMMA,
     DEFAULT_SIZE,
@@ -36,7 +36,7 @@ from synth.synthesis import solve
 from synth.validity import valid_schedule
 from topologies.files import FilePath
 from topologies.network import Network
-from topologies.units import Quantity, format_size, parse_time
+from topologies.units import Quantity, format_size
 
 _PLANNED_SECONDS = 50.0
 _FULL_EFFORT_SECONDS = 8.0  # of the whole sweep's time, for one case
@@ -143,7 +143,7 @@ class _Run:
         cls, problem: Problem, time_limit: Quantity | None, seed: int, progress: Progress | None, bounds: bool
     ) -> _Run:
         require_whole("seed", seed, 0)
-        limit = None if time_limit is None else parse_time(time_limit, "time limit", zero=False)
+        limit = time_limit_or(None, time_limit)
         return cls(problem, limit, int(seed), bounds, Budget(limit or math.inf, progress))
 
     def sweep(
