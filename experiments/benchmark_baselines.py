@@ -10,7 +10,7 @@ from measure import print_table, synth
 
 import topologies
 from solvers.budget import Budget
-from synth.methods.baselines import baselines
+from synth.methods.baselines.pricing import baselines
 from synth.model.problem import pose
 
 # The arguments of `synth schedule` at 1 GB, and the cost over bound that is aimed at.

@@ -16,7 +16,7 @@ from measure import print_table
 
 import topologies
 from solvers.budget import Budget
-from synth.bounds import best_bound, quick_bound
+from synth.bounds.search import best_bound, quick_bound
 from synth.model.problem import Problem, pose
 
 

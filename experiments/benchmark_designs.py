@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import synth
 import topologies
 from experiments import measure
-from synth.analysis.comparison.hardware import Hardware
-from synth.analysis.comparison.rates import Rates
+from synth.studies.comparison.hardware import Hardware
+from synth.studies.comparison.rates import Rates
 
 DOMAIN = 256  # GPUs on one NVLink network, as in a DGX GH200
 

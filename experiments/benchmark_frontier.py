@@ -2,7 +2,7 @@
 
 from measure import print_table, synth
 
-from synth.analysis.frontier.points import ANY_SLICING, fraction
+from synth.studies.frontier.points import ANY_SLICING, fraction
 
 # The arguments, and the seconds that the command should take at most.
 CASES = (

@@ -15,8 +15,8 @@ from statistics import median
 import synth
 import topologies
 from experiments.measure import print_table
-from synth.analysis.fitting.calibration import LARGE
-from synth.methods.nccl.programs import bus_factor
+from synth.nccl.fitting.calibration import LARGE
+from synth.nccl.model.programs import bus_factor
 from topologies.builder import Builder
 
 

@@ -10,7 +10,7 @@ from measure import print_table
 
 import synth
 import topologies
-from synth.checks.verifier import check
+from synth.checks.verifier.verdict import check
 
 CASES = (
     ("torus:8x8x8", "allgather"),

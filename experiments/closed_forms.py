@@ -12,7 +12,7 @@ from measure import print_table
 
 import synth
 import topologies
-from synth.analysis.frontier.points import fraction
+from synth.studies.frontier.points import fraction
 
 TORI = "torus:3x3", "torus:4x4", "torus:5x5", "torus:6x6", "torus:3x3x3", "torus:4x4x4", "torus:5x5x5"
 FAT_TREES = "fattree:4", "fattree:6"

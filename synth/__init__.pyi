@@ -1,19 +1,8 @@
 """The public interface. Type checkers read this file, and so does `__init__.py`."""
 
-from .analysis.authoring.builder import Builder
-from .analysis.authoring.listing import Listing, show
-from .analysis.authoring.pricing import Pricing, price
-from .analysis.comparison import Comparison, compare
-from .analysis.diagnosis import Diagnosis, Suspect, diagnose
-from .analysis.failures import Case, Failure, Sweep, failures, repair
-from .analysis.fitting import Fit, fit
-from .analysis.frontier.pareto import frontier, step_bound
-from .analysis.frontier.points import Frontier
-from .analysis.goodput import Goodput, Policy, goodput
-from .analysis.prediction import Prediction, predict
-from .analysis.resharding import compare_resharding
-from .analysis.simulator import Simulation, simulate
-from .analysis.size_ranges import SizeRanges, size_ranges
+from .authoring.builder import Builder
+from .authoring.listing import Listing, show
+from .authoring.pricing import Pricing, price
 from .bounds import Bound, bound
 from .checks.schedule_reader import load_schedule
 from .checks.step_bound import StepBound, load_step_bound
@@ -30,13 +19,24 @@ from .model.pattern_reader import load_pattern, pattern
 from .model.profile import Profile
 from .model.resharding import Layout, Resharding, reshard
 from .model.schedule import Schedule, Transfer
+from .nccl.diagnosis import Diagnosis, Suspect, diagnose
+from .nccl.fitting import Fit, fit
+from .nccl.prediction import Prediction, predict
 from .placement import Job, Placement, Plan, Planning, load_job, place, plan, rank_shapes
+from .resilience.failures import Case, Failure, Sweep, failures, repair
+from .resilience.goodput import Goodput, Policy, goodput
 from .running import run
 from .running.backend import TorchBackend, register_backend
 from .running.jax_arrays import execute_jax
 from .running.redistribution import redistribute
 from .running.results import Run
 from .running.tensors import execute
+from .simulator import Simulation, simulate
+from .studies.comparison import Comparison, compare
+from .studies.frontier.pareto import frontier, step_bound
+from .studies.frontier.points import Frontier
+from .studies.resharding import compare_resharding
+from .studies.size_ranges import SizeRanges, size_ranges
 
 __all__ = [
     "Block",

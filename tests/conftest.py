@@ -4,14 +4,29 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from synth.methods.engine import PARAMS
+from synth.methods.engine.search import PARAMS
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
 
-_NO_QUALITY = {"analysis", "checks", "cli", "exact", "folded", "formats", "placement", "running"}  # folders
+_NO_QUALITY = {"studies", "resilience", "simulator", "nccl", "checks", "cli", "exact", "folded"}
+_NO_QUALITY |= {"formats", "placement", "running"}
+    *(
+        "studies",
+        "resilience",
+        "simulator",
+        "nccl",
+        "checks",
+        "cli",
+        "exact",
+        "folded",
+        "formats",
+        "placement",
+        "running",
+    )
+}
 
 
 def pytest_collection_finish():

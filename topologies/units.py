@@ -36,6 +36,17 @@ def parse_size(value: Quantity, what: str = "size", *, zero: bool = False) -> fl
     return _checked(number * _PREFIXES[(match[1] or "").lower()], value, what, zero)
 
 
+def parse_range(size: str | tuple[Quantity, Quantity]) -> tuple[float, float]:
+    """The bytes at both ends of a range such as "1KB..1GB"."""
+    ends = size.split("..") if isinstance(size, str) else size
+    if not isinstance(ends, list | tuple) or len(ends) != 2 or (isinstance(size, str) and "..." in size):
+        raise InputError(f"size: {quoted(size)} is not a range such as 1KB..1GB")
+    low, high = map(parse_size, ends)
+    if low > high:
+        raise InputError(f"size: the range {quoted(size)} must go from the smaller size to the larger")
+    return low, high
+
+
 def parse_bandwidth(value: Quantity, what: str = "bandwidth") -> float:
     """Bytes per second. Gbps and Gb/s are bits, GB/s and GBps bytes."""
     number, unit = _split(value, what)

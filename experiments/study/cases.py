@@ -9,7 +9,7 @@ import numpy as np
 import synth
 import topologies
 from solvers.budget import Budget
-from synth.methods.baselines import Baseline, baselines
+from synth.methods.baselines.pricing import Baseline, baselines
 from synth.methods.synthesis import solve
 from synth.model.problem import Problem, pose
 from synth.placement.jobs import Dimension, Job, Traffic

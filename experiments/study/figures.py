@@ -10,7 +10,7 @@ from matplotlib.ticker import LogLocator
 
 from experiments.study.cases import Times
 from experiments.study.questions import Answers, Question
-from synth.formats.plotting import plot
+from synth.plotting import plot
 
 _COLOURS = {"torus": "#1769c2", "Clos": "#e06a10", "pods": "#2e9468", "twisted": "#7a4fc4"}
 _LABELS = {

@@ -10,7 +10,7 @@ import topologies
 from experiments.measure import print_table
 from experiments.study.cases import Times
 from experiments.study.questions import Answers, Question
-from synth.analysis.comparison.hardware import Hardware
+from synth.studies.comparison.hardware import Hardware
 
 SWITCH_PORT_PRICES = (1, 3, 10)  # where a cable and a rank's port cost 1 each
 

@@ -16,7 +16,7 @@ from synth.cli.options import cost_options, file_option, group_options, json_opt
 from synth.cli.output import assumed, emit, named_table, progress, warn
 
 if TYPE_CHECKING:
-    from synth.analysis.comparison import Row
+    from synth.studies.comparison import Row
     from topologies.network import Network
 
 _PARTS = "rank, nic, scale-up, switch, port, copper, optics or long-haul"
@@ -75,8 +75,8 @@ def command(
     parts with their price and power. For a job: its time against price, and the designs that no other beats.
     A NETWORK may be given a name, as in cheap=dgx-h100:64,radix=32,spine=no.
     """
-    from synth.analysis.comparison import compare
     from synth.formats.problem_files import read_groups, read_sizes
+    from synth.studies.comparison import compare
 
     loaded = {name: load_network(text, label=name) for name, text in _named(networks).items()}
     found = compare(
@@ -146,7 +146,7 @@ def _split(values: Sequence[str]) -> list[str]:
 
 
 def _summary(rows: Sequence[Row]) -> Iterator[str]:
-    from synth.analysis.comparison.bases import BASES
+    from synth.studies.comparison.bases import BASES
     from topologies.units import format_size
 
     for (name, size), same in groupby(rows, lambda row: (row.collective or row.job, row.size)):

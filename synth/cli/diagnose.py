@@ -13,7 +13,7 @@ from synth.cli.options import file_option, json_option
 from synth.cli.output import emit, failed_runs, hosts_text, table, warn
 
 if TYPE_CHECKING:
-    from synth.analysis.diagnosis import Diagnosis, Suspect
+    from synth.nccl.diagnosis import Diagnosis, Suspect
     from topologies import Network
 
 _MOST_DRAWN = 32  # hosts
@@ -41,8 +41,8 @@ def command(
 
     LOG is a file or a folder, of runs on one host, on pairs of hosts, or on more.
     """
-    from synth.analysis.diagnosis import diagnose
-    from synth.analysis.logs import device_name
+    from synth.nccl.diagnosis import diagnose
+    from synth.nccl.logs import device_name
 
     network = None if source is None else load_network(source, device_name=device_name(logs))
     found = diagnose(logs, network=network, **options)

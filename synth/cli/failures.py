@@ -12,7 +12,7 @@ from synth.cli.options import file_option, folder_option, json_option, problem_o
 from synth.cli.output import emit, named_table, progress
 
 if TYPE_CHECKING:
-    from synth.analysis.failures import Case, Sweep
+    from synth.resilience.failures import Case, Sweep
     from topologies.network import Network
 
 _ROWS = 40
@@ -68,7 +68,7 @@ def command(
     Failures that symmetry proves equal share a row. Run again after an interruption, a sweep goes on where
     it stopped.
     """
-    from synth.analysis.failures import failures
+    from synth.resilience.failures import failures
 
     sweep = failures(network, collective, **spec, **options, progress=progress())
     if csv is not None:

@@ -13,8 +13,8 @@ from synth.cli.options import cost_options, file_option, json_option, root_optio
 from synth.cli.output import emit, failed_runs, hosts_text, named_table, progress, table, warn
 
 if TYPE_CHECKING:
-    from synth.analysis.fitting import Fit
-    from synth.analysis.fitting.calibration import Calibration
+    from synth.nccl.fitting import Fit
+    from synth.nccl.fitting.calibration import Calibration
     from topologies import Network
 
 _KEYS = (
@@ -72,9 +72,9 @@ def command(
 
     With --network, also say whether each run is as fast as NCCL should be, and calibrate a profile.
     """
-    from synth.analysis.fitting import fit
-    from synth.analysis.logs import device_name
     from synth.formats.problem_files import read_groups
+    from synth.nccl.fitting import fit
+    from synth.nccl.logs import device_name
     from topologies import InputError
 
     if source is None and (output is not None or save_profile is not None):

@@ -13,7 +13,7 @@ from synth.cli.options import file_option, folder_option, json_option, problem_o
 from synth.cli.output import emit, progress, table
 
 if TYPE_CHECKING:
-    from synth.analysis.frontier.points import Frontier, Point
+    from synth.studies.frontier.points import Frontier, Point
     from topologies.network import Network
 
 
@@ -46,7 +46,7 @@ def command(
     Lists the least bandwidth term of COLLECTIVE on NETWORK for each number of steps, and says whether
     any schedule attains the lower bound.
     """
-    from synth.analysis.frontier.pareto import frontier
+    from synth.studies.frontier.pareto import frontier
 
     found = frontier(network, collective, **spec, **search, progress=progress())
     if save:
@@ -78,7 +78,7 @@ def _summary(found: Frontier) -> Iterator[str]:
 
 
 def _row(point: Point, block_seconds: float) -> tuple[object, ...]:
-    from synth.analysis.frontier.points import BEST_FOUND, fraction
+    from synth.studies.frontier.points import BEST_FOUND, fraction
     from topologies.units import format_time
 
     gap = f", at most {point.gap:.2%} above the optimum" if point.status == BEST_FOUND else ""

@@ -14,7 +14,7 @@ from synth.cli.options import json_option, problem_options, stacked
 from synth.cli.output import emit, progress, table
 
 if TYPE_CHECKING:
-    from synth.analysis.goodput import Goodput
+    from synth.resilience.goodput import Goodput
     from topologies.network import Network
 
 _JOB_OPTIONS = {
@@ -52,8 +52,8 @@ def command(network: Network, collective: str, spec: dict[str, Any], as_json: bo
 
     Sweeps the failures of links and switches, as `synth failures` does, and weighs them by their rates.
     """
-    from synth.analysis.failures import Case, Sweep, failures
-    from synth.analysis.goodput import goodput
+    from synth.resilience.failures import Case, Sweep, failures
+    from synth.resilience.goodput import goodput
 
     given = {name: options.pop(name) for name in ("compute", "count", *_JOB_OPTIONS)}
     job = {name: value for name, value in given.items() if value is not None}

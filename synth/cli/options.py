@@ -59,7 +59,7 @@ def file_option(
             return None
         _check_folder(path := os.fspath(path))
         if "--plot" in names:
-            from synth.formats.plotting import plot_format
+            from synth.plotting import plot_format
 
             plot_format(path)
         protect(path, ("picture",) if "--plot" in names else (holds,) * (syntax != holds))

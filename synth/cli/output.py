@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from synth.analysis.logs import FailedRun
+    from synth.nccl.logs import FailedRun
 
 _QUIET_SECONDS = 2.0
 _CLEAR_GAIN = 1.15  # the error that the model of NCCL aims to stay within for large messages

@@ -12,7 +12,7 @@ from synth.cli.options import cost_options, file_option, json_option, root_optio
 from synth.cli.output import assumed, emit, progress, table
 
 if TYPE_CHECKING:
-    from synth.analysis.prediction import Prediction
+    from synth.nccl.prediction import Prediction
     from topologies import Network
 
 
@@ -40,8 +40,8 @@ def command(
     COLLECTIVE is allgather, reducescatter, allreduce, alltoall, broadcast, reduce, sendrecv, gather or
     scatter. The profile is nccl unless one is given.
     """
-    from synth.analysis.prediction import predict
     from synth.formats.problem_files import read_groups
+    from synth.nccl.prediction import predict
 
     progress()  # says so if kernels must be compiled first
     found = predict(network, collective, groups=None if groups is None else read_groups(groups), **options)

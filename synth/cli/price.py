@@ -48,7 +48,7 @@ def command(
 
     Its steps and chunks stay, and so does whatever is not given. Exits 1 if it is not valid there.
     """
-    from synth.analysis.authoring.pricing import price
+    from synth.authoring.pricing import price
     from synth.checks.schedule_reader import load_schedule
     from synth.formats.problem_files import read_size_list, read_sizes
     from topologies.units import format_time

@@ -39,7 +39,7 @@ def command(
     """
     if not (fail or fail_node or slow):
         raise click.UsageError("name what failed with --fail, --fail-node or --slow")
-    from synth.analysis.failures import Failure, repair
+    from synth.resilience.failures import Failure, repair
     from topologies.units import format_time
 
     failure = Failure(

@@ -48,8 +48,8 @@ def command(
     dimension 0 and whose second replicates. 2x8@64:P,S1 starts at rank number 64, and is a partial sum along
     its first axis.
     """
-    from synth.analysis.resharding import compare_resharding
     from synth.model.resharding import reshard
+    from synth.studies.resharding import compare_resharding
     from topologies.units import format_time
 
     if not re.fullmatch(_LENGTHS, shape.strip("()[] ").lower()):

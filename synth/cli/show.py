@@ -20,7 +20,7 @@ def command(file: str, as_json: bool, **chosen: Any) -> None:
 
     The schedule need not be valid: the verifier's reason is printed with it.
     """
-    from synth.analysis.authoring.listing import show
+    from synth.authoring.listing import show
 
     found = show(file, **chosen)
     record = {

@@ -35,7 +35,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Time a schedule on links that are shared max-min fairly."""
-    from synth.analysis.simulator import simulate
+    from synth.simulator import simulate
     from topologies.units import format_size, format_time
 
     switching = switching or ("cut-through" if packet is None else "store-and-forward")

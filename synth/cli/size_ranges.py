@@ -13,7 +13,7 @@ from synth.cli.options import protect
 from synth.cli.output import emit, gain_text, progress, table
 
 if TYPE_CHECKING:
-    from synth.analysis.size_ranges import SizeRange, SizeRanges, TextbookRange
+    from synth.studies.size_ranges import SizeRange, SizeRanges, TextbookRange
     from topologies.network import Network
 
 
@@ -33,7 +33,7 @@ def show(
     **search: Any,
 ) -> None:
     """Print the ranges. With `output`, write each one's schedule under that name with its number."""
-    from synth.analysis.size_ranges import size_ranges
+    from synth.studies.size_ranges import size_ranges
     from topologies.errors import InputError
 
     spec = dict(spec)

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from synth.bounds import Bound
 from synth.checks.verifier import check
-from synth.methods.nccl import NcclTime, nccl_time
 from synth.model.schedule import Schedule
+from synth.nccl.model import NcclTime, nccl_time
 
 
 @dataclass(frozen=True, eq=False)

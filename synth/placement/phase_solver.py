@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from solvers.budget import Budget
 from synth.bounds import best_bound
-from synth.methods.nccl import nccl_time
 from synth.methods.result import Result
 from synth.methods.synthesis import solve
 from synth.model.problem import Problem, separated
+from synth.nccl.model import nccl_time
 from synth.placement.task import Task
 from topologies.compiled import Ints
 

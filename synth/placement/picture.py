@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from synth.formats.plotting import plot
+from synth.plotting import plot
 from topologies.compiled import Ints
 from topologies.files import FilePath
 from topologies.network import Network

@@ -28,6 +28,6 @@ def test_json_keys_are_kept(command, tmp_path, monkeypatch):
         if find_spec("torch") is None:
             pytest.skip("needs PyTorch")
         monkeypatch.setattr(
-            "synth.running.launch", lambda *_: ([0.1], 0.1, None)
+            "synth.running.runs.launch", lambda *_: ([0.1], 0.1, None)
         )  # real processes take seconds
     assert set(PROMISED["json"][command]) <= set(json_keys(command))

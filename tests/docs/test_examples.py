@@ -13,7 +13,7 @@ from click.testing import CliRunner
 import synth
 import topologies
 from synth.cli import main
-from tests.synth.analysis.fitting.test_fit import log
+from tests.synth.nccl.fitting.test_fit import log
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = ["README.md", "docs/tutorial.md"]

@@ -10,7 +10,7 @@ import synth
 import topologies
 from solvers.budget import Budget
 from synth.cli import main
-from synth.methods.baselines import baselines
+from synth.methods.baselines.pricing import baselines
 from synth.methods.exact import improve
 from synth.model.cost import cost
 from synth.model.problem import pose

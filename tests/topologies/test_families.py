@@ -4,7 +4,7 @@ import pytest
 
 from tests.dumps import assumed, cables, counts, direct_lanes, neighbours, speeds
 from topologies import InputError, load, to_networkx
-from topologies.families import FAMILIES
+from topologies.families.catalog import FAMILIES
 
 
 @pytest.mark.parametrize("name", FAMILIES)

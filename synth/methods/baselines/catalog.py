@@ -13,7 +13,7 @@ from synth.methods.baselines.planner import Planner
 from synth.methods.baselines.rails import channels_of, ring_rounds, tree_rounds
 from synth.methods.baselines.rounds import Axis, RankLayout, Round, RoundPlan
 from synth.methods.baselines.router import Router
-from synth.methods.nccl.channels import Channels
+from synth.nccl.model.channels import Channels
 
 Family = AllGatherRounds | BroadcastRounds | AllToAllRounds
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from synth.methods.baselines.rounds import Pairs, Payload, Round
 from synth.methods.baselines.sends import Sends
-from synth.methods.nccl.channels import Channels, double_binary_tree
 from synth.model.cluster import Cluster
 from synth.model.problem import Problem
+from synth.nccl.model.channels import Channels, double_binary_tree
 from topologies.compiled import Ints
 from topologies.errors import InputError
 

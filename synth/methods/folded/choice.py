@@ -9,7 +9,7 @@ from dataclasses import replace
 from solvers.budget import Budget
 from synth.bounds import Bound, best_bound, quick_bound
 from synth.methods.baselines import baselines
-from synth.methods.folded import folded_schedule, folding_generators
+from synth.methods.folded.building import folded_schedule, folding_generators
 from synth.methods.result import Result, verified
 from synth.model.cost import cost
 from synth.model.folded import FOLDABLE

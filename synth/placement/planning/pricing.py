@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from synth.methods.nccl import NcclModel
 from synth.model.cluster import Cluster
 from synth.model.profile import Profile
+from synth.nccl.model import NcclModel
 from synth.placement.candidates import structured
 from synth.placement.estimate import Estimator, cut_counters
 from synth.placement.jobs.job import SENDRECV, Dimension, Job, Span, Traffic, spanned

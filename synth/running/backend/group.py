@@ -17,7 +17,7 @@ from synth.running.executor import OPERATIONS, Executor, WorkQueue
 from topologies.errors import InputError
 
 if TYPE_CHECKING:
-    from synth.running.backend import TorchBackend
+    from synth.running.backend.registration import TorchBackend
 
 NAME = "synth"
 

@@ -6,9 +6,10 @@ from hypothesis import strategies as st
 import topologies
 from experiments.edge_flow import edge_flow_time
 from solvers.budget import Budget
-from synth.bounds import best_bound, quick_bound, search
+from synth.bounds import search
 from synth.bounds.columns import ColumnOracle
-from synth.checks.certificate import bandwidth_term
+from synth.bounds.search import best_bound, quick_bound
+from synth.checks.certificate.separate import bandwidth_term
 from synth.model.collective import Collective
 from synth.model.problem import pose, separated
 from tests import bound_reference as reference

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 
 import topologies
 from solvers.budget import Budget
-from synth.bounds import quick_bound
+from synth.bounds.search import quick_bound
 from synth.checks.certificate import many_sources
 from synth.checks.certificate.routes import Arcs, Routes
-from synth.methods.baselines import baselines
+from synth.methods.baselines.pricing import baselines
 from synth.model.problem import pose
 from tests.networks import random_network, shuffled
 

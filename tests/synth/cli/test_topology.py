@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from synth.cli import main
 from tests.dumps import JSON, SLURM_TREE, cables, saved
 from topologies import load
-from topologies.families import FAMILIES
+from topologies.families.catalog import FAMILIES
 
 
 def run(*arguments):

@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 import synth
 import topologies
 from solvers.budget import Budget
-from synth.bounds import quick_bound
+from synth.bounds.search import quick_bound
 from synth.checks.schedule_reader import parse_schedule
-from synth.methods.folded import folded_schedule, folding_generators
+from synth.methods.folded.building import folded_schedule, folding_generators
 from synth.model.limits import Limits
 from synth.model.problem import pose
 from tests import folding, reference

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import synth
 from solvers.budget import Budget
 from synth.checks.msccl import runtimes
-from synth.checks.verifier import check
+from synth.checks.verifier.verdict import check
 from synth.cli import main
 from synth.formats.msccl import exporting, room
 from synth.methods.synthesis import solve

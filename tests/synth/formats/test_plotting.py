@@ -1,6 +1,6 @@
 import pytest
 
-from synth.formats.plotting import plot
+from synth.plotting import plot
 from topologies import InputError
 
 

@@ -15,9 +15,9 @@ import synth
 import topologies
 from experiments.mixed_networks import mixed_network
 from solvers.budget import Budget
-from synth.bounds import quick_bound
+from synth.bounds.search import quick_bound
 from synth.methods.catalog import engine, textbook
-from synth.methods.engine import PARAMS, Engine
+from synth.methods.engine.search import PARAMS, Engine
 from synth.methods.portfolio import Candidate, InvalidMethodWarning, Portfolio
 from synth.methods.synthesis import solve
 from synth.model.cost import cost

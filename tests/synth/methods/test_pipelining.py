@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 import topologies
 from solvers.budget import Budget
 from solvers.segments import Term, best_segments, pipeline_cost
-from synth.bounds import quick_bound
-from synth.checks.verifier import check
-from synth.methods.baselines import baselines
+from synth.bounds.search import quick_bound
+from synth.checks.verifier.verdict import check
+from synth.methods.baselines.pricing import baselines
 from synth.methods.pipelining import pipelined, pipelined_baselines
 from synth.model.collective import Collective
 from synth.model.limits import Limits

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 import synth
 import topologies
 from solvers.budget import Budget
-from synth.analysis.failures.repairing import resynthesized
 from synth.methods.synthesis import solve
 from synth.model.collective import Collective
 from synth.model.problem import pose, separated
+from synth.resilience.failures.repairing import resynthesized
 from tests import reference
 from tests.networks import random_network, shuffled
 from tests.schedules import loaded

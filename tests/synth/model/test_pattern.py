@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import topologies
 from solvers.budget import Budget
-from synth.methods.baselines import baselines
+from synth.methods.baselines.pricing import baselines
 from synth.model.collective import Collective
 from synth.model.moves import assemble, moves_of
 from synth.model.pattern import EVERYONE, NOBODY, Pattern

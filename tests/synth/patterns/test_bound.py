@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from synth import Block, bound, collective_pattern, pattern
-from synth.checks.certificate import terms
 from synth.checks.certificate.coupling.node_sets import NodeSets, Pipeline
+from synth.checks.certificate.link_prices import terms
 from synth.checks.certificate.listed import ListedPayments
 from synth.checks.certificate.payment import PaymentOracle
 from synth.model.problem import pose

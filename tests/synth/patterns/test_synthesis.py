@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import synth
 from solvers.budget import Budget
 from synth import Block, collective_pattern, pattern, synthesize
-from synth.methods import engine
+from synth.methods.engine import search as engine
 from synth.methods.engine.by_steiner_trees import SteinerFormulation
 from synth.methods.synthesis import solve
 from synth.model.limits import Limits

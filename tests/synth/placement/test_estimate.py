@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import topologies
 from solvers.budget import Budget
-from synth.bounds import best_bound
+from synth.bounds.search import best_bound
 from synth.methods.synthesis import solve
 from synth.model.problem import separated
 from synth.placement.bound import placement_bound

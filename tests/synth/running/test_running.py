@@ -8,8 +8,8 @@ from importlib.util import find_spec
 import pytest
 from click.testing import CliRunner
 
-from synth import running
 from synth.cli import main
+from synth.running import runs as running
 from synth.running.launcher import RankFailed, launch
 from tests.reference import transfer
 from tests.schedules import COLLECTIVES, loaded, random_file

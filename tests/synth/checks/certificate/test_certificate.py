@@ -5,7 +5,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import topologies
-from synth.checks.certificate import bandwidth_term, latency_term, terms
+from synth.checks.certificate.link_prices import terms
+from synth.checks.certificate.separate import bandwidth_term, latency_term
 from synth.checks.certificate.trees import arborescences
 from synth.model.collective import Collective
 from synth.model.problem import pose, separated

@@ -15,10 +15,10 @@ from scipy.optimize import LinearConstraint, milp
 import synth
 import topologies
 from solvers.budget import Budget
-from synth.bounds import best_bound, quick_bound
-from synth.checks.certificate import terms
+from synth.bounds.search import best_bound, quick_bound
 from synth.checks.certificate.coupling.node_sets import NodeSets, Pipeline
-from synth.methods.baselines import baselines
+from synth.checks.certificate.link_prices import terms
+from synth.methods.baselines.pricing import baselines
 from synth.methods.synthesis import solve
 from synth.model.collective import Collective
 from synth.model.cost import step_costs

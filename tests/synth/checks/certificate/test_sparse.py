@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import topologies
-from synth.bounds import quick_bound
+from synth.bounds.search import quick_bound
 from synth.checks.certificate import sparse
 from synth.checks.certificate.payment import PaymentOracle
 from synth.checks.certificate.separate import four_terms

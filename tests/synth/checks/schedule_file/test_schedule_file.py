@@ -8,10 +8,10 @@ from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from synth.checks.certificate import LinkPrices
+from synth.checks.certificate.link_prices import LinkPrices
 from synth.checks.schedule_reader import load_schedule, parse_schedule
 from synth.checks.verification import verify
-from synth.checks.verifier import check
+from synth.checks.verifier.verdict import check
 from synth.cli import main
 from synth.methods.synthesis import synthesize
 from synth.model import schedule_writer as writer

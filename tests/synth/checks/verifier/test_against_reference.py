@@ -10,7 +10,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from synth.checks.verification import verify
-from synth.checks.verifier import check, pieces
+from synth.checks.verifier import pieces
+from synth.checks.verifier.verdict import check
 from synth.model.cost import cost, step_costs
 from tests.reference import ADDING, Invalid, check_way, graph, judge, routes_of, transfer
 from tests.schedules import files, loaded, random_file

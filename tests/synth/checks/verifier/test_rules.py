@@ -2,7 +2,8 @@
 
 import pytest
 
-from synth.checks.verifier import check, pieces
+from synth.checks.verifier import pieces
+from synth.checks.verifier.verdict import check
 from synth.model.cost import step_costs
 from tests.reference import judge, transfer
 from tests.schedules import loaded

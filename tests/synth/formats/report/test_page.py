@@ -13,7 +13,7 @@ import synth
 import topologies
 from solvers.budget import Budget
 from synth.cli import main
-from synth.methods.baselines import baselines
+from synth.methods.baselines.pricing import baselines
 from synth.model.cost import step_costs
 from synth.model.problem import pose
 from tests import dumps

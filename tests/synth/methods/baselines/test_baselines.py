@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import topologies
 from solvers.budget import Budget
-from synth.checks.verifier import check
-from synth.methods.baselines import NAMES, baselines
+from synth.checks.verifier.verdict import check
+from synth.methods.baselines.pricing import NAMES, baselines
 from synth.model.collective import Collective
 from synth.model.problem import pose, separated
 from tests.networks import random_network, shuffled

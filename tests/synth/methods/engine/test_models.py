@@ -8,14 +8,14 @@ from solvers.negotiation.gathering import gathered
 from solvers.negotiation.negotiate import Negotiation
 from solvers.negotiation.prices import link_loads
 from solvers.negotiation.tree_packing import packed
-from synth.bounds import quick_bound
-from synth.checks.verifier import check
-from synth.methods.engine import PARAMS
+from synth.bounds.search import quick_bound
+from synth.checks.verifier.verdict import check
 from synth.methods.engine.by_paths import PathFormulation
 from synth.methods.engine.by_pipeline import PipelineFormulation
 from synth.methods.engine.by_relays import RelayFormulation
 from synth.methods.engine.by_trees import tree_formulations
 from synth.methods.engine.folding import Folding
+from synth.methods.engine.search import PARAMS
 from synth.methods.engine.setting import Setting
 from synth.model.limits import Limits
 from synth.model.problem import pose

@@ -9,8 +9,8 @@ import pytest
 
 import topologies
 from solvers.budget import Budget
-from synth.bounds import best_bound
-from synth.checks.certificate.timed import fewest_steps, scaled, step_term
+from synth.bounds.search import best_bound
+from synth.checks.certificate.timed.payment import fewest_steps, scaled, step_term
 from synth.methods.exact.limited import require_steps
 from synth.methods.exact.solver import ExactSolver, bandwidth
 from synth.model.errors import Impossible

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 import synth
 import topologies
 from solvers.budget import Budget
-from synth.checks.certificate.timed import fewest_steps
+from synth.checks.certificate.timed.payment import fewest_steps
 from synth.cli import main
 from synth.methods.exact import improve
 from synth.methods.exact.solver import bandwidth

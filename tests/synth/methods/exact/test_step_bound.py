@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import synth
 import topologies
 from solvers.exact.annealing import anneal
-from synth.checks.certificate.timed import fewest_steps, step_term
 from synth.checks.certificate.timed.paths import cheapest_paths, shared_paths
+from synth.checks.certificate.timed.payment import fewest_steps, step_term
 from synth.checks.certificate.timed.subsets import cheapest_sum, cheapest_trees
 from synth.model.cost import step_costs
 from tests import reference

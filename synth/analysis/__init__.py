@@ -1,1 +1,0 @@
-"""Questions that take many schedules or bounds to answer, such as what each failure costs."""

@@ -1,5 +1,0 @@
-"""A training run's ML Productivity Goodput under three policies for failures."""
-
-from synth.analysis.goodput.estimate import Goodput, Policy, goodput
-
-__all__ = ["Goodput", "Policy", "goodput"]

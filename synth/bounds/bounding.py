@@ -1,0 +1,52 @@
+"""Lower bounds on the cost of any schedule, with the link prices that prove them."""
+
+import math
+from dataclasses import replace
+
+from solvers.budget import Budget, Progress
+from synth.bounds.proof import Bound
+from synth.bounds.search import best_bound
+from synth.model.limits import default_time_limit, effort, time_limit_or
+from synth.model.pattern_reader import CollectiveLike
+from synth.model.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Constants, Groups, Sizes, pose, require_connected
+from synth.model.profile import Profile
+from topologies.files import FilePath
+from topologies.network import Network
+from topologies.units import Quantity
+
+_SECONDS = 25.0  # the time limit for which the search plans its usual work
+
+
+def bound(
+    network: Network,
+    collective: CollectiveLike,
+    *,
+    size: Quantity = DEFAULT_SIZE,
+    sizes: Sizes | None = None,
+    root: int = 0,
+    groups: Groups | None = None,
+    gamma: Quantity = DEFAULT_GAMMA,
+    overhead: Quantity = 0.0,
+    step_time: Quantity = 0.0,
+    launch_time: Quantity = 0.0,
+    profile: Profile | FilePath | None = None,
+    time_limit: Quantity | None = None,
+    progress: Progress | None = None,
+) -> Bound:
+    """The least that any schedule of the collective can cost, with its proof and its bottleneck.
+
+    The arguments are those of `synthesize`. When time runs out, the best bound so far is returned; a limit
+    above 25 seconds lets the search of a hard case go on for longer.
+
+    >>> bound(topologies.load("torus:4x4x4").without_link("r0", "r1"), "allgather").bottleneck
+    'the 5 links into each of r0, r1 (250 GB/s each), where a cable between r0 and r1 has failed'
+    """
+    constants = Constants(
+        gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
+    )
+    problem = pose(network, collective, size=size, sizes=sizes, root=root, groups=groups, **constants)
+    require_connected(problem)
+    seconds = time_limit_or(default_time_limit(problem), time_limit)
+    budget = Budget(seconds, progress)
+    found = best_bound(problem, budget, effort=effort(seconds, _SECONDS, most=math.inf))
+    return replace(found, cut_short=budget.cut_short)

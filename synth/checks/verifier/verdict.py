@@ -1,0 +1,50 @@
+"""Is a schedule valid, and what does it cost? The rules are in docs/reference/model.md.
+
+`transfers` checks each transfer by itself, and `replay` follows the data through all steps. `folded` does
+the same for the few blocks that stand for all in a folded schedule.
+"""
+
+from dataclasses import dataclass
+
+from synth.checks.verifier.faults import Fault
+from synth.checks.verifier.folded import replay_folded
+from synth.checks.verifier.replay import replay
+from synth.checks.verifier.transfers import check_transfers
+from synth.model.cost import cost
+from synth.model.errors import InvalidSchedule
+from synth.model.folded import FoldedSchedule
+from synth.model.routes import trace
+from synth.model.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The verifier's answer. `cost` and `bound` are seconds.
+
+    An invalid schedule has a `reason` and no cost. There is a `bound` where the schedule has prices.
+    MSCCL XML has no network, and so no cost; its `notes` tell what it computes and which runtimes refuse it.
+    """
+
+    valid: bool
+    cost: float | None = None
+    reason: str | None = None
+    bound: float | None = None
+    notes: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.valid
+
+
+def check(schedule: Schedule) -> Verdict:
+    """Check every rule, and price a schedule that keeps them."""
+    listed = schedule.representatives
+    traced = trace(listed.problem, listed.ways)
+    try:
+        check_transfers(listed, traced)
+        if isinstance(schedule, FoldedSchedule):
+            replay_folded(schedule, traced)
+        else:
+            replay(schedule, traced)
+    except (Fault, InvalidSchedule) as fault:
+        return Verdict(False, reason=str(fault))
+    return Verdict(True, cost(schedule, traced if listed is schedule else None))

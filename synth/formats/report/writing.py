@@ -1,0 +1,126 @@
+"""A schedule as one HTML page that works offline."""
+
+from dataclasses import dataclass
+from html import escape
+from importlib.resources import files
+from string import Template
+
+from solvers.budget import Budget, Progress
+from synth.bounds import Bound, best_bound
+from synth.checks.certificate import LinkPrices
+from synth.checks.verification import valid_schedule
+from synth.formats.report.data import page_data
+from synth.methods.baselines import baselines
+from synth.model.limits import time_limit_or
+from synth.model.origin import Origin
+from synth.model.schedule import Schedule
+from topologies.files import FilePath, write_text
+from topologies.outputs import require_apart
+from topologies.units import Quantity, format_bandwidth, format_size, format_time
+
+_UNPRICED = "Time ran out before all textbook algorithms were priced, so one may be missing or too dear."
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a page shows: seconds for the schedule, its lower bound and each textbook algorithm.
+
+    `cut_short` says whether the time limit ended the search for prices or the pricing of those algorithms.
+    """
+
+    cost: float
+    bound: float
+    bottleneck: str
+    baselines: dict[str, float]
+    cut_short: bool = False
+
+
+def write_report(
+    schedule: Schedule | FilePath,
+    path: FilePath,
+    *,
+    time_limit: Quantity | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Draw a valid schedule, or the one in a file, as an HTML page, and return the figures that it shows.
+
+    The bound is the one that the schedule's prices prove. `time_limit` is for pricing the textbook
+    algorithms, and for finding prices where the schedule has none.
+    """
+    require_apart(schedule, path)
+    seconds = time_limit_or(25.0, time_limit)
+    schedule, cost = valid_schedule(schedule)
+    problem, budget = schedule.problem, Budget(seconds, progress)
+    if isinstance(schedule.certificate, LinkPrices):
+        proof = Bound.of(problem, schedule.certificate)
+    else:
+        proof = best_bound(problem, budget.share(0.5))
+    data = page_data(schedule, proof.prices)
+    pricing = budget.share(1)
+    textbook = {baseline.name: float(baseline.cost) for baseline in baselines(problem, pricing)}
+    report = Report(cost, float(proof.value), proof.bottleneck, textbook, budget.cut_short)
+    page = Template(_asset("page.html")).substitute(
+        {name: escape(text) for name, text in _texts(schedule, report).items()},
+        bars=_bars(report),
+        unpriced=_UNPRICED * pricing.cut_short,
+        assumptions="\n".join(f"<li>{escape(text)}</li>" for text in _assumptions(schedule)),
+        data=data,
+        style=_asset("page.css"),
+        script="".join(_asset(f"{name}.js") for name in ("drawing", "names", "chunks", "page")),
+    )
+    write_text(path, page)
+    return report
+
+
+def _asset(name: str) -> str:
+    return files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _texts(schedule: Schedule, report: Report) -> dict[str, str]:
+    problem, network, cost = schedule.problem, schedule.problem.network, report.cost
+    groups = f"{len(problem.groups)} groups of " if len(problem.groups) > 1 else ""
+    counts = {
+        ("rank", "ranks"): len(network.ranks),
+        ("switch", "switches"): len(network.ids) - len(network.ranks),
+        ("link", "links"): len(network.src),
+        ("transfer", "transfers"): len(schedule.way),
+    }
+    counted = [f"{count:,} {words[count > 1]}" for words, count in counts.items() if count]
+    return {
+        "title": f"{problem.collective} of {format_size(problem.size)} on {groups}{problem.n:,} ranks",
+        "counts": " · ".join(filter(None, [Origin.of(schedule).network, *counted])),
+        "cost": format_time(cost),
+        "bound": format_time(report.bound),
+        "ratio": f"{cost / report.bound:.3f}" if report.bound else "–",
+        "method": schedule.method or "not recorded",
+        "steps": str(len(schedule)),
+        "busbw": format_bandwidth(problem.bus_factor * problem.size / cost) if cost else "–",
+        "bottleneck": report.bottleneck,
+    }
+
+
+def _assumptions(schedule: Schedule) -> list[str]:
+    problem = schedule.problem
+    constants = {
+        "to add a megabyte": problem.gamma * 1e6,
+        "for each message": problem.overhead,
+        "for each step": problem.step_time,
+        "to launch": problem.launch_time,
+    }
+    times = ", ".join(f"{format_time(seconds)} {what}" for what, seconds in constants.items())
+    model = "switches cut through, transfers keep their routes, and a barrier follows each step"
+    return [*Origin.of(schedule).assumptions, f"a rank takes {times}", model]
+
+
+def _bars(report: Report) -> str:
+    """Table rows. A bar ends at the edge from four times the cost, so that the near ones stay readable."""
+    rows = [("bound", "lower bound", report.bound), ("own", "this schedule", report.cost)]
+    rows += [
+        ("textbook", name, cost) for name, cost in sorted(report.baselines.items(), key=lambda item: item[1])
+    ]
+    full = min(max(seconds for *_, seconds in rows), 4 * report.cost) or 1.0
+    return "\n".join(
+        f'<tr class="{kind}{" cut" * (seconds > full)}"><th>{escape(name)}</th>'
+        f'<td><div style="width:{min(seconds / full, 1):.1%}"></div></td><td>{format_time(seconds)}</td></tr>'
+        for kind, name, seconds in rows
+    )

@@ -1,0 +1,147 @@
+"""The textbook algorithms, each with its exact cost on the problem's network."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from solvers.budget import Budget
+from synth.methods.baselines.catalog import Catalog
+from synth.methods.baselines.listed import direct_sends
+from synth.methods.baselines.planner import Planner, Routed
+from synth.methods.baselines.rounds import RoundPlan
+from synth.model.cost import cost as cost_of
+from synth.model.equivalent import Equivalent, equivalent, evened
+from synth.model.problem import Problem
+from synth.model.schedule import Schedule
+
+_ALGORITHMS: dict[str, Callable[[Catalog], Iterator[RoundPlan]]] = {
+    "direct": Catalog.direct,
+    "dimension-by-dimension": Catalog.dimension_by_dimension,
+    "hierarchical": Catalog.hierarchical,
+    "in-network": Catalog.in_network,
+    "recursive-doubling": Catalog.recursive_doubling,
+    "recursive-halving": Catalog.recursive_halving,
+    "bruck": Catalog.bruck,
+    "tree": Catalog.tree,
+    "double-binary-tree": Catalog.double_binary_tree,
+    "scatter-allgather": Catalog.scatter_allgather,
+    "ring": Catalog.ring,
+    "bidirectional-ring": Catalog.bidirectional_ring,
+}
+NAMES = tuple(_ALGORITHMS)
+
+_MOST_REPRICED = (
+    2**17
+)  # deliveries, up to which an uneven collective is shown beside the even one's algorithms
+_MOST_ALWAYS_DIRECT = 2048  # above this many ranks, direct's n² messages are routed only if it might win
+
+
+@dataclass(frozen=True, eq=False)
+class Baseline:
+    """One algorithm at its best radix. `cost` is what the verifier gives the schedule of `build()`."""
+
+    name: str
+    cost: float
+    planner: Planner
+    best: Routed
+    plans: Sequence[Routed]  # at every radix: a pipeline may be best with another
+
+    @property
+    def slices(self) -> int:
+        return self.best.slices
+
+    @property
+    def steps(self) -> int:
+        return self.best.length
+
+    def build(self) -> Schedule:
+        return self.planner.build(self.best)
+
+
+@dataclass(frozen=True, eq=False)
+class _ListedBaseline(Baseline):
+    """An algorithm for a list of blocks, which has no plan of rounds."""
+
+    shape: tuple[int, int]
+    make: Callable[[], Schedule]
+
+    @staticmethod
+    def of(name: str, schedule: Schedule) -> Baseline:
+        shape = len(schedule), schedule.slices
+        return _ListedBaseline(
+            name, cost_of(schedule), Planner(schedule.problem), Routed(), [], shape, lambda: schedule
+        )
+
+    @property
+    def steps(self) -> int:
+        return self.shape[0]
+
+    @property
+    def slices(self) -> int:
+        return self.shape[1]
+
+    def build(self) -> Schedule:
+        return self.make()
+
+
+def baselines(
+    problem: Problem, budget: Budget, *, max_steps: int | None = None, names: Sequence[str] = NAMES
+) -> list[Baseline]:
+    """The algorithms that apply, cheapest first. Once the budget has expired, no more algorithms or radices
+    are added to the first.
+
+    With `max_steps`, each takes the best radix that fits. Without it, a built-in collective on a
+    connected network has at least one.
+    """
+    planner = Planner(problem)
+    if problem.n == 1 or not problem.size or not len(problem.network.src):
+        return [Baseline(name, problem.launch_time, planner, Routed(), [Routed()]) for name in names]
+    if same := equivalent(problem):
+        return [
+            _ListedBaseline(
+                one.name,
+                one.cost,
+                planner,
+                Routed(),
+                [],
+                (one.steps, one.slices * same.stretch),
+                partial(_as, same, one, problem),
+            )
+            for one in baselines(same.problem, budget, max_steps=max_steps, names=names)
+        ]
+    if problem.blocks:
+        if problem.groups.size * problem.n <= _MOST_REPRICED and (same := evened(problem)):
+            built = {
+                one.name: _as(same, one, problem)
+                for one in baselines(same.problem, budget, max_steps=max_steps, names=names)
+            }
+            return sorted((_ListedBaseline.of(*pair) for pair in built.items()), key=lambda one: one.cost)
+        if "direct" not in names or (sends := direct_sends(problem, problem.blocks)) is None:
+            return []
+        return [_ListedBaseline.of("direct", sends)]
+    catalog = Catalog(planner, budget)
+    found: list[Baseline] = []
+    large = problem.n > _MOST_ALWAYS_DIRECT and not problem.collective.rooted and problem.sizes is None
+    # If time is short, a tree is the one to have priced: it is quick to plan, and a good pipeline.
+    first = "tree" if problem.n > _MOST_ALWAYS_DIRECT and problem.collective.rooted else None
+    for name in sorted(names, key=lambda name: (name != first, large and name == "direct")):
+        if found and budget.expired:
+            break
+        if large and name == "direct" and any(one.cost < planner.direct_floor() for one in found):
+            break
+        plans, least, best = [], math.inf, None
+        for rounds in _ALGORITHMS[name](catalog):
+            if best and budget.expired:
+                break
+            if (plan := planner.routed(rounds)) and (max_steps is None or plan.length <= max_steps):
+                plans.append(plan)
+                if (cost := planner.cost(plan, least)) < least:
+                    least, best = cost, plan
+        if best:
+            found.append(Baseline(name, least, planner, best, plans))
+    return sorted(found, key=lambda one: (float(f"{one.cost:.9e}"), one.slices, one.steps))
+
+
+def _as(same: Equivalent, one: Baseline, problem: Problem) -> Schedule:
+    return same.translated(one.build(), problem)

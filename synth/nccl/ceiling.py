@@ -1,0 +1,77 @@
+"""The least time that a program of nccl-tests can take on a network, whatever the algorithm."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from solvers.budget import Budget
+from synth.bounds import Bound, best_bound
+from synth.model.cluster import Cluster
+from synth.model.memory import require_memory
+from synth.model.problem import pose, require_connected
+from synth.nccl.model.programs import MORE_PROGRAMS, messages
+from topologies.compiled import Floats, Ints
+from topologies.network import Network
+
+MOST_PROVED = 512  # ranks, above which the full bound takes too long, and `cut_seconds` serves
+_EFFORT = 0.2
+
+
+def program_bound(
+    network: Network, program: str, groups: Ints, root: int, size: float, budget: Budget, **constants: Any
+) -> Bound:
+    """The lower bound by link prices. `constants` are keywords of `pose`."""
+    n, ids = groups.shape[1], [[network.ids[node] for node in group] for group in groups.tolist()]
+    if program in MORE_PROGRAMS:
+        require_memory(8 * n * n, f"the bound of {program} among {n:,} ranks")
+        src, dst, share = messages(program, n, root)
+        matrix = np.zeros((n, n))
+        matrix[src, dst] = share * size
+        problem = pose(network, "alltoallv", sizes=matrix, groups=ids, **constants)
+    else:
+        problem = pose(network, program, size=size, root=root, groups=ids, **constants)
+    require_connected(problem)
+    return best_bound(problem, budget, effort=_EFFORT)
+
+
+def cut_seconds(cluster: Cluster, program: str, groups: Ints, root: int) -> float:
+    """Seconds for a byte of the buffer, from what must cross the links of each GPU and of each domain.
+
+    It takes linear time, and equals the bandwidth term where uplinks do not block and hosts are alike.
+    """
+    network = cluster.network
+    able = network.multicast | network.reduces
+    outward = program in ("reducescatter", "reduce", "scatter")
+    seconds = 0.0
+    for label in np.arange(len(network.ids)), cluster.domain:
+        crosses = label[network.src] != label[network.dst]
+        near = (network.src if outward else network.dst)[crosses]
+        capacity = np.bincount(label[near], network.capacity[crosses], len(label))
+        needed = np.zeros(len(label))
+        for group in groups:
+            parts, part = np.unique(label[group], return_inverse=True)
+            needed[parts] += _crossing(program, part, root)
+        used = needed > 0
+        seconds = max(seconds, (needed[used] / capacity[used]).max(initial=0))
+        if program == "allreduce" and used.any() and used[label[able]].all():
+            # With no switch between k parts to add or copy, every byte arrives 2 (k - 1) times.
+            arrivals = sum(2 * (len(np.unique(label[group])) - 1) for group in groups)
+            seconds = max(seconds, arrivals / capacity[used].sum())
+    return float(seconds)
+
+
+def _crossing(program: str, part: Ints, root: int) -> Floats:
+    """The buffers that must enter, or leave, each part of a group. `part` is by position."""
+    n, inside = len(part), np.bincount(part)
+    if program in MORE_PROGRAMS:
+        src, dst, share = messages(program, n, root)
+        return np.bincount(
+            part[src if program == "scatter" else dst], share * (part[src] != part[dst]), len(inside)
+        ).astype(float)
+    if program in ("broadcast", "reduce"):
+        return (np.arange(len(inside)) != part[root]).astype(float)
+    if program == "allreduce":
+        return (inside < n).astype(float)
+    return (n - inside) / n * (inside if program == "alltoall" else 1)

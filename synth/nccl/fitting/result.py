@@ -1,0 +1,101 @@
+"""What `fit` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from synth.model.profile import Profile
+from synth.nccl.fitting.calibration import Calibration
+from synth.nccl.logs import FailedRun
+from synth.plotting import plot
+from topologies.files import FilePath
+from topologies.network import Network
+from topologies.units import format_size
+
+SAME = 1.01  # a fitted bandwidth is no more exact than this
+
+
+class FitPoint(NamedTuple):
+    """One size of the log, in bytes, seconds and bytes per second. `bound` is the network's, in seconds."""
+
+    size: int
+    seconds: float
+    busbw: float
+    bound: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A run's `latency` in seconds and `busbw`, its limit for large messages, in bytes per second.
+
+    Either is None if the log's sizes cannot tell it, and `notes` says why. The rest need a network.
+    `ceiling` is the most bus bandwidth that its links allow, and `plain_ceiling` the same if no switch
+    multicasts or reduces. `bottleneck` names the links that set the ceiling. `predicted` has the seconds that
+    NCCL should take at each point, and `share` is the run's speed over that at the largest sizes. `verdict`
+    is "good", "low", or "above" for a run that is faster than the network allows.
+
+    What `fit` returns is the run that most needs attention, or else the largest. It alone has all the `runs`,
+    those that `failed`, and the `profile` that is calibrated on them.
+    """
+
+    collective: str
+    ranks: int
+    latency: float | None
+    busbw: float | None
+    points: tuple[FitPoint, ...] = field(repr=False)
+    notes: tuple[str, ...]
+    ceiling: float | None = None
+    plain_ceiling: float | None = None
+    bottleneck: str | None = None
+    scaled: Network | None = field(default=None, repr=False)  # the network whose bound is the fitted line
+    source: str = ""
+    hosts: tuple[str, ...] = ()
+    predicted: tuple[float, ...] | None = field(default=None, repr=False)
+    share: float | None = None
+    verdict: str | None = None
+    runs: tuple[Fit, ...] = field(default=(), repr=False)
+    failed: tuple[FailedRun, ...] = ()
+    calibration: Calibration | None = field(default=None, repr=False)
+    cut_short: bool = False
+
+    @property
+    def profile(self) -> Profile | None:
+        """The constants under which the model of NCCL best matches the runs."""
+        return self.calibration.profile if self.calibration else None
+
+    @property
+    def calibrated(self) -> Network | None:
+        """The network scaled so that its bound is one run's line, or else the one under `profile`."""
+        if len(self.runs) <= 1 and (self.scaled or not self.busbw):
+            return self.scaled
+        return self.calibration.network if self.calibration else None
+
+    @property
+    def efficiency(self) -> float | None:
+        """The share of the ceiling that large messages reach."""
+        return self.busbw / self.ceiling if self.busbw and self.ceiling else None
+
+    def plot(self, path: FilePath) -> None:
+        """Draw bus bandwidth against size as PNG, SVG or PDF: measured, fitted, predicted and bound."""
+        sizes, seconds, busbw, bounds = np.array(self.points, float).T
+        moved = busbw * seconds / 1e9
+        with plot(path) as figure:
+            axes = figure.add_subplot(
+                title=f"{self.collective} on {self.ranks} ranks", xscale="log", xlabel="size"
+            )
+            if self.ceiling:
+                axes.axhline(self.ceiling / 1e9, color="grey", linestyle=":", label="ceiling of the links")
+                axes.plot(sizes, moved / bounds, color="C2", label="at the lower bound")
+            if self.predicted:
+                axes.plot(sizes, moved / self.predicted, color="C3", label="as NCCL should run")
+            if self.busbw:
+                fitted = (self.latency or 0) + moved * 1e9 / self.busbw
+                axes.plot(sizes, moved / fitted, color="C1", label="fitted")
+            axes.plot(sizes, busbw / 1e9, "o", color="C0", markersize=4, label="measured")
+            axes.xaxis.set_major_formatter(lambda size, _: format_size(size))
+            axes.set(ylabel="bus bandwidth (GB/s)", ylim=(0, None))
+            axes.grid(alpha=0.3)
+            axes.legend(loc="center left")

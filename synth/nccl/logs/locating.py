@@ -1,0 +1,106 @@
+"""Which ranks of a network a run used."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+import numpy as np
+
+from synth.model.problem import Groups, pose
+from synth.nccl.logs.measurements import Measurements
+from synth.nccl.logs.runs import Device
+from topologies.compiled import Ints
+from topologies.errors import InputError
+from topologies.network import Network
+
+
+class RankLocator:
+    """Finds hosts by name, whatever their case and domain. A run of other names takes the first hosts."""
+
+    def __init__(self, network: Network) -> None:
+        self.network = network
+        self.on_host: dict[str, list[int]] = defaultdict(list)
+        for node in network.ranks.tolist():
+            self.on_host[network.hosts[node] or ""].append(node)
+        by_short = defaultdict(list)
+        for host in filter(None, self.on_host):
+            by_short[_short(host)].append(host)
+        self._names = {short: hosts[0] for short, hosts in by_short.items() if len(hosts) == 1}
+        self._names |= {host.lower(): host for host in self.on_host if host}
+
+    def host(self, logged: str) -> str | None:
+        """The network's name for a host of a log."""
+        return self._names.get(logged.lower()) or self._names.get(_short(logged))
+
+    def knows(self, hosts: tuple[str, ...]) -> bool:
+        found = {self.host(host) for host in hosts}
+        return None not in found and len(found) == len(hosts)
+
+    def groups(self, run: Measurements, given: Groups | None = None) -> Ints:
+        """A row of nodes for each group that ran. What is assumed goes to the run's notes."""
+        if given is not None:
+            if len(given) and len(given[0]) != run.ranks:
+                raise InputError(f"groups: a group has {len(given[0])} ranks, and the log {run.ranks}")
+            return pose(self.network, "allgather", groups=given).groups
+        everyone, count = self.network.ranks.tolist(), len(run.devices) or run.ranks
+        nodes = self._by_device(run) if run.devices and "" not in self.on_host else None
+        if nodes is None and count == len(everyone):
+            nodes = everyone
+            if run.devices and any(self.network.hosts):
+                run.notes.append(
+                    f"the log's {len(run.hosts)} hosts do not fit the network's {len(self.on_host)}, "
+                    "so its ranks are taken in order"
+                )
+        elif not run.devices and count < len(everyone) and "" not in self.on_host:
+            nodes = [node for ranks in self.on_host.values() for node in ranks][:count]
+            run.notes.append(
+                f"the log does not list all its devices: taken as the first {count} ranks (--groups)"
+            )
+        if nodes is None:
+            raise InputError(
+                f"the log has {count} ranks and the network {len(everyone)}: give the network that ran, "
+                "or choose ranks with --groups or --only-hosts"
+            )
+        groups = defaultdict(list)
+        for node, device in zip(nodes, run.devices or [Device("", 0)] * count, strict=True):
+            groups[device.group].append(node)
+        if len({len(group) for group in groups.values()}) > 1:
+            raise InputError("the log's groups differ in size")
+        return np.array(list(groups.values()), np.int32)
+
+    def _by_device(self, run: Measurements) -> list[int] | None:
+        numbers = defaultdict(list)
+        for device in run.devices:
+            numbers[device.host].append(device.number)
+        notes = []
+        if self.knows(run.hosts):
+            hosts = [self.host(host) or "" for host in numbers]
+        else:
+            most = max(map(len, numbers.values()))
+            hosts = [host for host, ranks in self.on_host.items() if len(ranks) >= most][: len(numbers)]
+            if len(self.on_host) > 1:
+                notes.append(
+                    "the network does not have the log's host names, so its first hosts stand for them"
+                )
+        if len(hosts) < len(numbers):
+            return None
+        places = {}
+        for (logged, own), host in zip(numbers.items(), hosts, strict=True):
+            ranks = self.on_host[host]
+            if len(own) > len(ranks):
+                return None
+            # With CUDA_VISIBLE_DEVICES set for each process, every rank reports device 0.
+            usable = len(set(own)) == len(own) and min(own) >= 0 and max(own) < len(ranks)
+            places[logged] = iter([ranks[place] for place in (own if usable else range(len(own)))])
+            if len(own) < len(ranks):
+                notes.append(
+                    "device k of a host in the log is that host's rank k in the network; "
+                    "if CUDA_VISIBLE_DEVICES was set, say which ran with --groups"
+                )
+        run.notes.extend(dict.fromkeys(notes))
+        return [next(places[device.host]) for device in run.devices]
+
+
+def _short(host: str) -> str:
+    name = host.partition(".")[0].lower()
+    return host if name.isdecimal() else name  # an IP address has no domain to drop

@@ -1,0 +1,177 @@
+"""NCCL's algorithms on a network, each reduced to its busiest links and the hops of its longest path."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from synth.model.cluster import Cluster, LinkClass
+from synth.nccl.model.channels import Channels, double_binary_tree
+from synth.nccl.model.loads import LinkLoads
+from synth.nccl.model.programs import BY_SENDS, messages
+from synth.nccl.model.sends import add_all_to_all, add_sends
+from topologies.compiled import Floats, Ints
+from topologies.errors import InputError
+
+_LEAST_FOR_NVLS = 5  # GPUs of one domain: with four, NVLS moves as much as a ring does
+_MOST_IN_MESH = 64
+_MOST_IN_DOMAIN = 1024
+
+
+class Algorithm(IntEnum):
+    RING = 0
+    TREE = 1
+    NVLS = 2
+    NVLS_TREE = 3
+    SENDS = 4
+
+
+IN_SWITCH = Algorithm.NVLS, Algorithm.NVLS_TREE
+
+
+class Footprint(NamedTuple):
+    """What one algorithm asks of the network. Stacked, each field is an array with a value for each point."""
+
+    algorithm: Algorithm
+    per_byte: Floats  # by `LinkClass`: seconds on its busiest link at full rate, for a byte of the buffer
+    busiest: Ints  # that link
+    local_hops: float
+    network_hops: float
+    wire: float  # seconds on the links of one network hop
+    domains: int
+    over_pcie: bool  # whether the GPUs of a domain talk over PCIe
+    peers: float = 0  # the most that one rank sends to, where the algorithm is plain sends
+
+
+def footprints(
+    cluster: Cluster, program: str, groups: Ints, root: int = 0, shares: Floats | None = None
+) -> list[Footprint]:
+    """The algorithms that NCCL can choose from when all groups run at once.
+
+    `shares[s, d]` is the part of the buffer that position s sends to d in an alltoallv.
+    """
+    channels = [Channels(cluster, group) for group in groups]
+    largest = max((ranks for one in channels for ranks in one.domains), key=len)
+    if len(largest) > (most := _MOST_IN_MESH if cluster.meshed[largest].any() else _MOST_IN_DOMAIN):
+        raise InputError(
+            f"the model of NCCL is for hosts of GPUs on a switched fabric: here {len(largest):,} ranks are "
+            f"linked as if by NVLink, past the limit of {most:,}"
+        )
+    if program in BY_SENDS:
+        return [_sends(channels, program, root, shares)]
+    found = [_ring(channels, program, root)]
+    if program == "allreduce":
+        found.append(_tree(channels, False))
+        fewest = min(len(ranks) for one in channels for ranks in one.domains)
+        if fewest >= _LEAST_FOR_NVLS and cluster.in_switch[groups].all():
+            found.append(_tree(channels, True))
+    return found
+
+
+def _ring(groups: Sequence[Channels], program: str, root: int) -> Footprint:
+    loads, n = LinkLoads(groups[0].cluster), len(groups[0].group)
+    steps = (n - 1) * (2 if program == "allreduce" else 1)
+    rooted = program in ("broadcast", "reduce")
+    for one in groups:
+        rings = np.concatenate(one.rings, axis=1)
+        onward = np.roll(rings, -1, axis=1)
+        weight = np.full(rings.shape, (1 if rooted else steps / n) / len(rings))
+        if rooted:
+            weight[(onward if program == "broadcast" else rings) == one.group[root]] = 0
+        crosses = one.cluster.domain[rings] != one.cluster.domain[onward]
+        loads.local(rings[~crosses], onward[~crosses], weight[~crosses])
+        if len(one.domains) > 1:
+            here = np.arange(len(one.domains))
+            there = np.roll(here, -1)
+            src, dst, crossing = (
+                table[crosses].reshape(len(rings), -1).T for table in (rings, onward, weight)
+            )
+            _cross(loads, one, (here, there), one.entries[there], (src, dst), crossing)
+    domains = max(len(one.domains) for one in groups)
+    network_hops = steps * domains / n if domains > 1 else 0
+    return _footprint(Algorithm.RING, groups, loads, steps - network_hops, network_hops)
+
+
+def _tree(groups: Sequence[Channels], in_switch: bool) -> Footprint:
+    """A chain or the NVSwitch within each domain, and a double binary tree of domains a channel."""
+    loads = LinkLoads(groups[0].cluster)
+    if in_switch:
+        loads.on_nvswitch(np.concatenate([one.group for one in groups]), 1.0)
+    for one in groups:
+        for chains in () if in_switch else one.chains:
+            loads.local(chains[:, 1:], chains[:, :-1], 1 / len(chains))
+            loads.local(chains[:, :-1], chains[:, 1:], 1 / len(chains))
+        if len(one.domains) > 1:
+            children, parents = double_binary_tree(len(one.domains))
+            ends, count = (np.append(children, parents), np.append(parents, children)), one.count
+            heads = _heads(one)
+            _cross(loads, one, ends, np.arange(count), (heads[ends[0]], heads[ends[1]]), 0.5 / count)
+    domains = max(len(one.domains) for one in groups)
+    chain = 0 if in_switch else max(len(ranks) for one in groups for ranks in one.domains) - 1
+    algorithm = Algorithm.TREE if not in_switch else Algorithm.NVLS if domains == 1 else Algorithm.NVLS_TREE
+    return _footprint(algorithm, groups, loads, 2 * chain, 2 * (domains.bit_length() - 1))
+
+
+def _heads(one: Channels) -> Ints:
+    return np.array([ranks[places] for ranks, places in zip(one.domains, one.heads, strict=True)])
+
+
+def _cross(
+    loads: LinkLoads,
+    one: Channels,
+    domains: tuple[Ints, Ints],
+    channel: Ints,
+    gpus: tuple[Ints, Ints],
+    weight: Floats | float,
+) -> None:
+    """Flows between pairs of domains, a row for each pair, through the same channel's NIC at both ends."""
+    heads = _heads(one)
+    ends = [(side[:, None], channel) for side in domains]
+    for inward, (end, gpu) in enumerate(zip(ends, gpus, strict=True)):
+        loads.at_nic(gpu, heads[end], one.nics[end], weight, inward=bool(inward))
+    loads.between_leaves(one.nics[ends[0]], one.nics[ends[1]], weight)
+
+
+def _sends(groups: Sequence[Channels], program: str, root: int, shares: Floats | None) -> Footprint:
+    loads, n = LinkLoads(groups[0].cluster), len(groups[0].group)
+    if program == "alltoall":
+        for one in groups:
+            add_all_to_all(loads, one)
+        peers = n - 1
+    else:
+        src: Ints
+        dst: Ints
+        if shares is not None:
+            src, dst = np.nonzero(shares)
+            weight = shares[src, dst]
+        else:
+            src, dst, weight = messages(program, n, root)
+        moved = src != dst
+        for one in groups:
+            add_sends(loads, one, src[moved], dst[moved], weight[moved])
+        peers = max(int(np.bincount(side[moved], minlength=1).max()) for side in (src, dst))
+    across = any(len(one.domains) > 1 for one in groups)
+    return _footprint(Algorithm.SENDS, groups, loads, float(not across), float(across))._replace(peers=peers)
+
+
+def _footprint(
+    algorithm: Algorithm, groups: Sequence[Channels], loads: LinkLoads, local_hops: float, network_hops: float
+) -> Footprint:
+    cluster = loads.cluster
+    load, wire = loads.routed()
+    seconds = load / cluster.network.capacity * (cluster.classes == np.array(list(LinkClass))[:, None])
+    over_pcie = any(np.ptp(cluster.island[one.domains[0]]) > 0 for one in groups)
+    domains = max(len(one.domains) for one in groups)
+    return Footprint(
+        algorithm,
+        seconds.max(axis=1),
+        seconds.argmax(axis=1),
+        local_hops,
+        network_hops,
+        wire,
+        domains,
+        over_pcie,
+    )

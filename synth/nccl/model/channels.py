@@ -1,0 +1,134 @@
+"""NCCL's channels: for each, an order of every domain's GPUs and a NIC. Domains follow in order of rank."""
+
+from __future__ import annotations
+
+from collections import Counter
+from functools import cached_property
+
+import numpy as np
+
+from synth.model.cluster import Cluster
+from synth.nccl.model.meshes import MOST_GPUS, mesh_paths, mesh_rings
+from topologies.compiled import Ints
+from topologies.errors import InputError, quoted
+
+_MESH_CHANNELS = 32  # NCCL's most; a mesh needs many to use all its links
+
+Rail = tuple[int, int]  # the slot of a NIC's GPU, and which of that GPU's NICs it is
+
+
+class Channels:
+    """The channels of one group. Each carries an equal share of the buffer.
+
+    On several domains there is one for each NIC of the domain that has the fewest. `nics[d, c]` is the
+    outgoing link of channel c's NIC in domain d, and `heads[d, c]` the place of its GPU in `domains[d]`.
+    """
+
+    def __init__(self, cluster: Cluster, group: Ints) -> None:
+        self.cluster, self.group = cluster, group
+        by_domain: dict[int, list[int]] = {}
+        for rank, label in zip(group.tolist(), cluster.domain[group].tolist(), strict=True):
+            by_domain.setdefault(label, []).append(rank)
+        self.domains = [np.array(sorted(ranks)) for ranks in by_domain.values()]
+        self.nics = self.heads = np.zeros((1, 1), np.int64)
+        if len(self.domains) > 1:
+            rails = [self._rails(ranks) for ranks in self.domains]
+            fewest = min(rails, key=len)
+            chosen = np.array([_matched(own, fewest) for own in rails])
+            meshed = any(map(self._is_mesh, self.domains))
+            chosen = np.tile(chosen, (1, max(1, _MESH_CHANNELS // len(fewest)) if meshed else 1, 1))
+            self.nics, self.heads = chosen[..., 0], chosen[..., 1]
+
+    @property
+    def count(self) -> int:
+        """The channels between domains, or 1 within one."""
+        return int(self.nics.shape[1])
+
+    @cached_property
+    def entries(self) -> Ints:
+        """The channel whose NIC each ring enters each domain by. It leaves by the next domain's.
+
+        Neighbouring domains alternate between two NICs, so that a ring stays on its rail between them.
+        """
+        domains, channels = self.nics.shape
+        return (np.arange(channels) + np.arange(domains)[:, None] % 2) % channels
+
+    @cached_property
+    def rings(self) -> list[Ints]:
+        """For each domain, its ranks in the order of each ring, a row for each channel."""
+        if len(self.domains) == 1:
+            ranks = self.domains[0]
+            return [ranks[mesh_rings(self._lanes(ranks))] if self._is_mesh(ranks) else ranks[None]]
+        ends = (np.take_along_axis(self.heads, np.roll(self.entries, turn, 0), 1) for turn in (0, -1))
+        return self._paths(*ends)
+
+    @cached_property
+    def chains(self) -> list[Ints]:
+        """The same for trees, which are a chain within a domain that starts at the GPU with the NIC."""
+        return self.rings if len(self.domains) == 1 else self._paths(self.heads, self.heads)
+
+    def _paths(self, first: Ints, last: Ints) -> list[Ints]:
+        known: dict[tuple[object, ...], Ints] = {}
+        paths = []
+        for ranks, starts, ends in zip(self.domains, first, last, strict=True):
+            lanes = self._lanes(ranks) if self._is_mesh(ranks) else None
+            key = len(ranks), lanes, tuple(starts.tolist()), tuple(ends.tolist())
+            if key not in known:
+                known[key] = mesh_paths(lanes, *key[2:]) if lanes else _rotations(len(ranks), starts, ends)
+            paths.append(ranks[known[key]])
+        return paths
+
+    def _is_mesh(self, ranks: Ints) -> bool:
+        return 2 < len(ranks) <= MOST_GPUS and bool(self.cluster.meshed[ranks].any())
+
+    def _lanes(self, ranks: Ints) -> tuple[tuple[int, ...], ...]:
+        """The lanes between each pair. Like NCCL, this counts lanes, and does not notice a slow one."""
+        network = self.cluster.network
+        links = network.find_links(ranks[:, None], ranks)
+        rate = network.bandwidth[links]
+        usual = np.median(rate[links >= 0]) if links.max() >= 0 else 1.0
+        lanes = np.rint(network.lanes[links] * np.maximum(rate / usual, 1)) * (links >= 0)
+        return tuple(map(tuple, lanes.astype(int).tolist()))
+
+    def _rails(self, ranks: Ints) -> dict[Rail, tuple[int, int]]:
+        """Each NIC of these GPUs, with the place of the one that drives it: the least busy of the nearest."""
+        users: dict[int, list[int]] = {}
+        for place, rank in enumerate(ranks.tolist()):
+            for nic in self.cluster.nics(rank):
+                users.setdefault(nic, []).append(place)
+        if not users:
+            name = quoted(self.cluster.network.ids[ranks[0]])
+            raise InputError(f"NCCL cannot run: no NIC serves rank {name}, or another of its group near it")
+        busy: Counter[int] = Counter()
+        rails = {}
+        for nic, places in users.items():
+            place = min(places, key=busy.__getitem__)
+            rails[int(self.cluster.slot[ranks[place]]), busy[place]] = nic, place
+            busy[place] += 1
+        return dict(sorted(rails.items()))
+
+
+def _matched(own: dict[Rail, tuple[int, int]], wanted: dict[Rail, tuple[int, int]]) -> list[tuple[int, int]]:
+    spare = (nic for rail, nic in own.items() if rail not in wanted)
+    return [own.get(rail) or next(spare) for rail in wanted]
+
+
+def _rotations(count: int, first: Ints, last: Ints) -> Ints:
+    """Orders that go round from each first place, with the last moved to the end unless it is the first."""
+    orders = (first[:, None] + np.arange(count)) % count
+    moved = (orders == last[:, None]) & (last != first)[:, None]
+    return np.take_along_axis(orders, np.argsort(moved, axis=1, kind="stable"), 1)
+
+
+def double_binary_tree(count: int) -> tuple[Ints, Ints]:
+    """The children and their parents in two trees, such that most inner nodes of one are leaves of the other.
+
+    The first is the in-order binary tree under node 0. The second is its mirror image, or for an odd count
+    the same shifted by one (Sanders, Speck and Träff, 2009).
+    """
+    child = np.arange(1, count)
+    bit = child & -child
+    parent = (child ^ bit) | (bit << 1)
+    parent = np.where(parent < count, parent, child ^ bit)
+    other = [(one + 1) % count if count % 2 else count - 1 - one for one in (child, parent)]
+    return np.append(child, other[0]), np.append(parent, other[1])

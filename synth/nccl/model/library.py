@@ -1,0 +1,101 @@
+"""A model of NCCL and RCCL: their algorithms routed on a network, and their choice among them by size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from synth.model.cluster import Cluster
+from synth.model.problem import Problem
+from synth.model.profile import Profile, Tuning
+from synth.nccl.model import timing
+from synth.nccl.model.algorithms import IN_SWITCH, Algorithm, Footprint, footprints
+from synth.nccl.model.programs import MORE_PROGRAMS, bus_factor
+from topologies.compiled import Floats, Ints
+from topologies.errors import InputError
+
+_NAMES = ("Ring", "Tree", "NVLS", "NVLSTree", "Sends")  # by `Algorithm`, as NCCL_ALGO spells the first four
+
+
+class NcclTime(NamedTuple):
+    """The seconds that NCCL should take, and its choice, such as "Ring/LL128".
+
+    `bottleneck` has the ids at the ends of the link that the algorithm keeps busiest.
+    """
+
+    seconds: float
+    algorithm: str
+    bottleneck: tuple[str, str] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class NcclModel:
+    """One program on some groups of a cluster. Routing is done once, and serves every size and profile."""
+
+    cluster: Cluster
+    options: Sequence[Footprint]
+    ll_seconds: float
+
+    @classmethod
+    def of(
+        cls, cluster: Cluster, program: str, groups: Ints, root: int = 0, shares: Floats | None = None
+    ) -> NcclModel:
+        """Raises `InputError` where NCCL cannot run, or the network is not one of GPUs."""
+        options = footprints(cluster, program, groups, root, shares)
+        factor = bus_factor(program, groups.shape[1])
+        return cls(cluster, options, timing.least_for_ll(factor, options[0].domains, cluster.gpu.ll_limit))
+
+    @property
+    def domains(self) -> int:
+        """The most hosts, or NVLink domains, that one group spans."""
+        return self.options[0].domains
+
+    def chosen(self, sizes: Floats, tuning: Tuning) -> tuple[list[Footprint], Ints]:
+        """The algorithm and the protocol for each size."""
+        usual = Profile.of("nccl", self.cluster)
+        options = [one for one in self.options if tuning.nvls or one.algorithm not in IN_SWITCH]
+        places, protocols = timing.choose(options, sizes, self.ll_seconds, usual, tuning)
+        return [options[place] for place in places], protocols
+
+    def times(self, sizes: Sequence[float], profile: Profile) -> list[NcclTime]:
+        network, bytes_ = self.cluster.network, np.array(sizes, float)
+        chosen, protocols = self.chosen(bytes_, profile.tuning)
+        points = timing.stacked(chosen)
+        seconds = timing.seconds(points, protocols, bytes_, self.ll_seconds, profile)
+        classes = timing.link_seconds(points, profile).argmax(axis=1)
+        links = [one.busiest[busiest] for one, busiest in zip(chosen, classes, strict=True)]
+        return [
+            NcclTime(
+                float(time),
+                _NAMES[one.algorithm]
+                + (f"/{timing.PROTOCOLS[protocol]}" if one.algorithm <= Algorithm.TREE else ""),
+                (network.ids[network.src[link]], network.ids[network.dst[link]]),
+            )
+            for time, one, protocol, link in zip(seconds, chosen, protocols, links, strict=True)
+        ]
+
+
+def nccl_time(problem: Problem, change: Callable[[Problem], Problem] = lambda same: same) -> NcclTime | None:
+    """NCCL's time for a problem with a profile, after a `change` such as a failure.
+
+    None without a profile, where the ranks forward as a TPU's do, and where NCCL cannot run.
+    """
+    if problem.profiled is None or problem.network.forwards[problem.groups].any():
+        return None
+    profile, nominal = problem.profiled
+    problem = change(replace(problem, network=nominal))
+    if problem.blocks and problem.collective not in MORE_PROGRAMS:  # NCCL has no call for it
+        return None
+    if problem.n == 1 or not problem.size:
+        return NcclTime(profile.launch_time, "none")
+    shares = None if problem.sizes is None else problem.sizes / problem.size
+    try:
+        model = NcclModel.of(
+            Cluster(problem.network), problem.collective, problem.groups, problem.root, shares
+        )
+    except InputError:
+        return None
+    return model.times([problem.size], profile)[0]

@@ -1,0 +1,146 @@
+"""What nccl-tests should show on a network, beside the most that its links allow."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from solvers.budget import Budget
+from synth.model.cluster import Cluster
+from synth.model.limits import time_limit_or
+from synth.model.problem import (
+    DEFAULT_GAMMA,
+    Constants,
+    Groups,
+    pose,
+    profile_of,
+)
+from synth.model.profile import Profile
+from synth.nccl.ceiling import MOST_PROVED, cut_seconds, program_bound
+from synth.nccl.model import NcclModel
+from synth.nccl.model.programs import bus_factor, parse_program
+from synth.plotting import plot
+from topologies.errors import InputError
+from topologies.files import FilePath
+from topologies.network import Network
+from topologies.units import Quantity, format_size, parse_range, parse_size
+
+DEFAULT_SIZES = "8B..8GiB"
+_BOUND_SECONDS = 3.0
+
+
+class PredictedPoint(NamedTuple):
+    """One size, in bytes, seconds and bytes per second, with NCCL's choice, such as "Ring/LL128"."""
+
+    size: float
+    seconds: float
+    algbw: float
+    busbw: float
+    algorithm: str
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    """NCCL's `points`, in order of size. `ceiling` is the most bus bandwidth that the links allow anyone.
+
+    `bottleneck` has the ends of the link that NCCL keeps busiest at the largest size, and `assumptions` tell
+    what was taken for the GPUs and the constants.
+    """
+
+    collective: str
+    ranks: int
+    points: tuple[PredictedPoint, ...] = field(repr=False)
+    ceiling: float
+    bottleneck: tuple[str, str] | None
+    assumptions: tuple[str, ...]
+
+    def plot(self, path: FilePath) -> None:
+        """Draw bus bandwidth against size as PNG, SVG or PDF, with a colour for each algorithm."""
+        with plot(path) as figure:
+            title = f"{self.collective} on {self.ranks} ranks, as NCCL should run it"
+            axes = figure.add_subplot(title=title, xscale="log", xlabel="size")
+            axes.axhline(self.ceiling / 1e9, color="grey", linestyle=":", label="ceiling of the links")
+            axes.plot(*_curve(self.points), color="grey", linewidth=1)
+            for name in dict.fromkeys(point.algorithm for point in self.points):
+                axes.plot(
+                    *_curve(tuple(one for one in self.points if one.algorithm == name)), "o", label=name
+                )
+            axes.xaxis.set_major_formatter(lambda size, _: format_size(size))
+            axes.set(ylabel="bus bandwidth (GB/s)", ylim=(0, None))
+            axes.grid(alpha=0.3)
+            axes.legend(loc="center left")
+
+
+def _curve(points: tuple[PredictedPoint, ...]) -> tuple[list[float], list[float]]:
+    return [point.size for point in points], [point.busbw / 1e9 for point in points]
+
+
+def predict(
+    network: Network,
+    collective: str,
+    *,
+    size: Quantity | tuple[Quantity, Quantity] = DEFAULT_SIZES,
+    root: int = 0,
+    groups: Groups | None = None,
+    gamma: Quantity = DEFAULT_GAMMA,
+    overhead: Quantity = 0.0,
+    step_time: Quantity = 0.0,
+    launch_time: Quantity = 0.0,
+    profile: Profile | FilePath | None = None,
+    time_limit: Quantity | None = None,
+) -> Prediction:
+    """The times that nccl-tests or rccl-tests should measure, at one `size` or at each doubling of a range.
+
+    `collective` may also be "sendrecv", "gather" or "scatter". `profile` is "nccl" unless it is given, and
+    `time_limit` is for the proof of the ceiling. The other arguments are those of `synthesize`.
+
+    >>> point = predict(topologies.load("dgx-h100"), "allreduce", size="8GiB").points[0]
+    >>> point.algorithm, round(point.busbw / 1e9)
+    ('NVLS', 478)
+    """
+    program, sizes = parse_program(collective), _doublings(size)
+    if program == "alltoallv":
+        raise InputError("alltoallv has a matrix of sizes: synth schedule --profile nccl gives NCCL's time")
+    # Broadcast stands in for any program here, as it checks both the groups and the root.
+    members = pose(network, "broadcast", root=root, groups=groups).groups
+    if (ranks := members.shape[1]) == 1:
+        raise InputError("a group of one rank sends nothing")
+    seconds = time_limit_or(_BOUND_SECONDS, time_limit)
+    cluster = Cluster(network)
+    constants = Constants(
+        gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
+    )
+    used, factor = profile_of(cluster, constants), bus_factor(program, ranks)
+    times = NcclModel.of(cluster, program, members, root).times(sizes, used)
+    points = tuple(
+        PredictedPoint(one, time.seconds, one / time.seconds, factor * one / time.seconds, time.algorithm)
+        for one, time in zip(sizes, times, strict=True)
+    )
+    if members.size <= MOST_PROVED:
+        ceiling = (
+            factor
+            / program_bound(network, program, members, root, 1e9, Budget(seconds)).terms.bandwidth
+            * 1e9
+        )
+    else:
+        ceiling = factor / cut_seconds(cluster, program, members, root)
+    return Prediction(program, ranks, points, ceiling, times[-1].bottleneck, assumptions(cluster, used))
+
+
+def assumptions(cluster: Cluster, profile: Profile) -> tuple[str, ...]:
+    """What a prediction takes for granted, in words."""
+    found = []
+    if not cluster.has_gpus:
+        found.append("each rank is a GPU, although the network does not look like hosts of GPUs")
+    if profile.name == "nccl":
+        like = f" on GPUs like the {cluster.gpu_name.upper()}" if cluster.gpu_name else ""
+        found.append(f"NCCL's usual constants{like}; synth fit --save-profile measures yours (--profile)")
+    return tuple(found)
+
+
+def _doublings(size: Quantity | tuple[Quantity, Quantity]) -> list[float]:
+    if not isinstance(size, tuple | list) and ".." not in str(size):
+        return [parse_size(size)]
+    low, high = parse_range(size)  # type: ignore[arg-type]
+    return [low * 2**power for power in range(math.floor(math.log2(high / low) + 1e-9) + 1)]

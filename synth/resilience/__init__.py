@@ -1,0 +1,1 @@
+"""What failures cost: sweeps over them, repaired schedules, and a job's goodput."""

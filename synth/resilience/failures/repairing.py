@@ -1,0 +1,161 @@
+"""The schedule to switch to: mapped from a sweep's folder, or searched for from the healthy one."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from solvers.budget import Budget, Progress
+from synth.bounds import Bound, quick_bound
+from synth.checks.certificate import LinkPrices
+from synth.checks.verification import valid_schedule
+from synth.methods.catalog import engine
+from synth.methods.engine import PARAMS
+from synth.methods.engine.starts import WarmStart
+from synth.methods.portfolio import Portfolio
+from synth.methods.result import InvalidCandidate, Result, verified
+from synth.methods.synthesis import run_portfolio, solve
+from synth.model import limits
+from synth.model.cost import cost
+from synth.model.errors import InvalidSchedule
+from synth.model.limits import default_time_limit, require_schedulable, time_limit_or
+from synth.model.problem import Problem, require_connected
+from synth.model.schedule import Schedule
+from synth.resilience.failures.classes import carrying
+from synth.resilience.failures.failure import Failure, carried_prices, damaged
+from synth.resilience.failures.journal import HEALTHY, Journal, fingerprint
+from synth.resilience.failures.mapping import mapped
+from synth.resilience.failures.rerouting import rerouted
+from topologies.errors import InputError, quoted
+from topologies.fields import require_whole
+from topologies.files import FilePath
+from topologies.network import renumbering
+from topologies.units import Quantity
+
+_EFFORT = 0.15  # of a synthesis from nothing
+_FAIR = 1.04  # times the healthy schedule's ratio to its bound
+_GOOD_ENOUGH = 1.005  # times the bound: rerouting that comes so near needs no search
+_TOLERANCE = 0.012  # a repair is in a hurry, and stops this far above the bound
+_WARM_SECONDS = 5e-7  # for each move: about what a warm start takes, and no time limit can stop
+_PASSES = 40  # it keeps as many of the healthy schedule's slices as leave work for these
+_OVERLAP_WORK = 3.0  # an AllReduce may take this many times the work, since one slice costs 2% more than two
+
+
+def repair(
+    healthy: Schedule | FilePath,
+    failure: Failure,
+    *,
+    time_limit: Quantity | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Result:
+    """A verified schedule for the network after `failure`, which never costs more than rerouting.
+
+    `healthy` is a schedule, its file, or the folder of a sweep. If the folder has a schedule for the class of
+    this failure, that one is mapped onto it, with no search, and the result's `method` is "mapped". A failure
+    that separates two ranks is an `InputError`.
+
+    >>> healthy = synth.synthesize(topologies.load("torus:3x3"), "allgather", size="1GB")
+    >>> round(repair(healthy.schedule, Failure(links=[("r0", "r1")])).slowdown, 2)
+    1.33
+    """
+    if not isinstance(failure, Failure):
+        raise InputError(
+            f"failure: {quoted(failure)} is not a Failure, such as Failure(links=[('r0', 'r1')])"
+        )
+    require_whole("seed", seed, 0)
+    seconds = time_limit_or(None, time_limit)
+    journal = Journal(healthy) if not isinstance(healthy, Schedule) and os.path.isdir(healthy) else None
+    schedule, before = valid_schedule(journal.folder / HEALTHY if journal else healthy)
+    problem = damaged(schedule.problem, failure)
+    require_connected(problem)
+    if journal and (found := _looked_up(journal, schedule.problem, failure, problem)):
+        return replace(found, healthy=before)
+    usual = default_time_limit(problem)
+    effort = _EFFORT * limits.effort(seconds or usual, usual, most=1 / _EFFORT)
+    result, _ = repaired(schedule, problem, Budget(seconds or usual, progress), seed, effort)
+    return replace(result, healthy=before)
+
+
+def repaired(
+    healthy: Schedule, problem: Problem, budget: Budget, seed: int, effort: float
+) -> tuple[Result, float | None]:
+    """The best schedule for a damaged problem that is connected, and the cost of merely rerouting.
+
+    A search of little `effort` that falls short goes on with more. Else the order of a sweep's cases would
+    show where it did, and not what the failures cost.
+    """
+    proof = _carried_bound(healthy, problem)
+    detour = rerouted(healthy, proof)
+    results = [detour] if detour else []
+    if not results or (results[0].ratio > _GOOD_ENOUGH and budget.allows(_WARM_SECONDS * problem.moves)):
+        start = detour.schedule if detour and problem.blocks else healthy
+        results.append(resynthesized(start, problem, budget, seed, effort))
+        if effort < 2 * _EFFORT and _falls_short(results[-1], healthy) and not budget.expired:
+            more = max(_EFFORT, 2 * effort)
+            quiet = budget.within(budget.remaining)  # its best so far would start above the first search's
+            results.append(resynthesized(results[-1].schedule, problem, quiet, seed, more))
+        proof = max(*(result.proof for result in results[::-1]), proof, key=lambda one: one.value)
+    best = min(results, key=lambda result: result.cost)
+    schedule = replace(best.schedule, certificate=proof.certificate)
+    return replace(
+        best, schedule=schedule, proof=proof, cut_short=budget.cut_short
+    ), detour.cost if detour else None
+
+
+def resynthesized(start: Schedule, problem: Problem, budget: Budget, seed: int, effort: float) -> Result:
+    """Warm-start the engine from a schedule, and try the other methods only if it ends far from the bound."""
+    require_schedulable(problem)
+    if problem.blocks and start.problem is not problem:  # only a valid schedule can start its search
+        return solve(problem, budget, seed=seed, effort=max(effort, _EFFORT))
+    portfolio = Portfolio(quick_bound(problem), seed=seed, effort=effort)
+    portfolio.tighten(budget.share(0.2), 0.1)
+    params, warm = (
+        replace(PARAMS, tolerance=(_TOLERANCE, _TOLERANCE)),
+        WarmStart(start, _PASSES, _OVERLAP_WORK),
+    )
+    portfolio.run(partial(engine, params=params, start=warm), budget.share(0.7))
+    if portfolio.cost <= portfolio.proof.value * (1 + _TOLERANCE):
+        return portfolio.result()
+    return run_portfolio(portfolio, budget, use_engine=False)
+
+
+def _falls_short(result: Result, healthy: Schedule) -> bool:
+    """Whether a result is much further from its bound than the healthy schedule is from its own."""
+    if result.ratio <= _FAIR or healthy.certificate is None:
+        return result.ratio > _FAIR
+    return result.ratio * healthy.certificate.bound(healthy.problem) > _FAIR * cost(healthy)
+
+
+def _carried_bound(healthy: Schedule, problem: Problem) -> Bound:
+    """The better of a cut and the healthy prices, by which no failure of a link shows a lower bound."""
+    proof = quick_bound(problem)
+    if proof.tight or healthy.prices is None:
+        return proof
+    old, new = healthy.problem.network, problem.network
+    prices = carried_prices(healthy.prices, old, new, renumbering(old, new))
+    return proof.raised(prices, 0.0)
+
+
+def _looked_up(journal: Journal, healthy: Problem, failure: Failure, problem: Problem) -> Result | None:
+    identity = np.arange(len(healthy.network.ids))
+    for solved, figures in journal.finished.items():
+        automorphism = identity if solved == failure else carrying(healthy, solved, failure)
+        if automorphism is None or figures.file is None:
+            continue
+        kept = journal.schedule(figures.file)
+        if fingerprint(kept.problem) != fingerprint(damaged(healthy, solved)):
+            raise InputError(
+                f"{journal.folder / figures.file}: is not the schedule for {quoted(str(solved))}"
+            )
+        schedule = mapped(kept, healthy.network, automorphism, problem)
+        stored = schedule.certificate
+        proof = Bound.of(problem, stored) if isinstance(stored, LinkPrices) else quick_bound(problem)
+        try:
+            return verified(schedule, "mapped", proof, {})
+        except InvalidCandidate as reason:
+            raise InvalidSchedule(f"{journal.folder / figures.file}: {reason}") from None
+    return None

@@ -1,0 +1,316 @@
+"""Price every class of failure, or a sample of several at once."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+
+from msgspec.structs import asdict
+
+from solvers.budget import Budget, Progress
+from synth.bounds import Bound, best_bound, quick_bound
+from synth.checks.verification import valid_schedule
+from synth.methods.result import Result
+from synth.methods.synthesis import solve
+from synth.model import limits
+from synth.model.limits import default_time_limit, finishing_seconds, time_limit_or
+from synth.model.pattern_reader import CollectiveLike
+from synth.model.problem import (
+    DEFAULT_GAMMA,
+    DEFAULT_SIZE,
+    Constants,
+    Groups,
+    Problem,
+    Sizes,
+    pose,
+    require_connected,
+    separated,
+)
+from synth.model.profile import Profile
+from synth.model.schedule import Schedule
+from synth.nccl.model import nccl_time
+from synth.resilience.failures.cases import Case, Sweep
+from synth.resilience.failures.classes import FailureClass, classes, draws, parse_kinds
+from synth.resilience.failures.failure import Failure, damaged
+from synth.resilience.failures.journal import Figures, Journal, fingerprint, scratch
+from synth.resilience.failures.repairing import repaired
+from synth.resilience.failures.severity import likely_worst_first
+from synth.resilience.failures.workers import distribute, pool
+from topologies.fields import require_whole
+from topologies.files import FilePath
+from topologies.network import Network
+from topologies.units import Quantity, format_size
+
+_PLANNED_SECONDS = 50.0
+_FULL_EFFORT_SECONDS = 8.0  # of the whole sweep's time, for one case
+_LEAST_EFFORT = 0.04
+_HEALTHY_SHARE = 0.3
+_CHECKING_SHARE = 0.2
+_LEAST_SHARE = 0.1  # of a synthesis's usual time: a case gets this much, even if later ones then get none
+_WORTH_WORKERS = 8.0  # seconds
+_SMALL = 20_000  # cases × ranks × links, below which starting workers takes longer than the work
+
+_NOTHING = Failure()
+
+
+def failures(
+    network: Network,
+    collective: CollectiveLike,
+    *,
+    size: Quantity = DEFAULT_SIZE,
+    sizes: Sizes | None = None,
+    root: int = 0,
+    groups: Groups | None = None,
+    gamma: Quantity = DEFAULT_GAMMA,
+    overhead: Quantity = 0.0,
+    step_time: Quantity = 0.0,
+    launch_time: Quantity = 0.0,
+    profile: Profile | FilePath | None = None,
+    kinds: str | Sequence[str] = "link",
+    at_once: int = 1,
+    samples: int | None = None,
+    bounds_only: bool = False,
+    folder: FilePath | None = None,
+    jobs: int | None = None,
+    cluster: str | None = None,
+    time_limit: Quantity | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Sweep:
+    """What each single failure costs the collective, in classes that symmetry proves equal, worst first.
+
+    `kinds` chooses among "link", "switch", "rank" and "slow" (a link at half speed), or is "all". With
+    `at_once` above 1 or with `samples` (50), the cases are random sets of that many failures instead.
+    `folder` gets a schedule for each case, for `repair` to map. The work runs in `jobs` processes (one for
+    each core), or on the Dask scheduler at the address `cluster`. `time_limit` is for the whole sweep, which
+    starts with the cases that are likely to be worst and leaves the rest `unfinished`. Called again after an
+    interruption, or with the same `folder`, it goes on. The other arguments are those of `synthesize`.
+
+    >>> sweep = failures(topologies.load("torus:3x3x3"), "allgather", size="1GB")
+    >>> len(sweep.cases), sweep.worst.count, round(sweep.worst.slowdown, 2)
+    (1, 81, 1.2)
+    """
+    constants = Constants(
+        gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
+    )
+    problem = pose(network, collective, size=size, sizes=sizes, root=root, groups=groups, **constants)
+    require_connected(problem)
+    for name, count in ("at once", at_once), ("samples", samples), ("jobs", jobs):
+        require_whole(name, 1 if count is None else count, 1)
+    if not bounds_only:  # a failure leaves too little symmetry to fold by
+        limits.require_schedulable(problem)
+    run = _Sweeper.of(problem, time_limit, seed, progress, bool(bounds_only))
+    chosen, given = parse_kinds(kinds), groups is not None
+    if at_once == 1 and samples is None:
+        found = classes(problem, chosen, given_groups=given)
+    else:
+        found = draws(problem, chosen, at_once, samples or 50, seed, given_groups=given)
+    return run.sweep(found, None, folder, jobs, cluster)
+
+
+def sweep_from(
+    healthy: Result, *, time_limit: Quantity | None = None, seed: int = 0, deadline: Budget | None = None
+) -> Sweep:
+    """Every single link failure, where the healthy network is already solved.
+
+    With a `deadline` the sweep stops only there, and `time_limit` is what it divides evenly among the cases.
+    """
+    problem = healthy.schedule.problem
+    found = classes(problem, ["link"], given_groups=False)
+    run = replace(_Sweeper.of(problem, time_limit, seed, None, False), deadline=deadline)
+    sweep = run.sweep(found, healthy, None, None, None)
+    if deadline and sweep.cut_short:
+        deadline.cut()
+    return sweep
+
+
+@dataclass(frozen=True)
+class _CaseSolver:
+    """All that a worker needs. Without a `healthy` schedule, it finds bounds alone."""
+
+    problem: Problem
+    healthy: Schedule | None
+    seed: int
+    effort: float
+    returns_schedules: bool
+    limit: float | None
+
+    def __call__(self, failure: Failure, seconds: float) -> tuple[Figures, Schedule | None]:
+        problem, budget = damaged(self.problem, failure), Budget(seconds)
+        if cut := _cut_off(problem, failure):
+            return cut, None
+        if self.healthy is None:
+            proof = best_bound(problem, budget)
+            return _figures(failure, proof, _cut_at(budget.cut_short, self.limit)), None
+        result, rerouted = repaired(self.healthy, problem, budget, self.seed, self.effort)
+        schedule = result.schedule if self.returns_schedules else None
+        return _figures(
+            failure, result.proof, _cut_at(budget.cut_short, self.limit), result.cost, rerouted
+        ), schedule
+
+
+@dataclass(frozen=True)
+class _Sweeper:
+    problem: Problem
+    limit: float | None
+    seed: int
+    bounds_only: bool
+    budget: Budget
+    deadline: Budget | None = None
+
+    @classmethod
+    def of(
+        cls, problem: Problem, time_limit: Quantity | None, seed: int, progress: Progress | None, bounds: bool
+    ) -> _Sweeper:
+        require_whole("seed", seed, 0)
+        limit = time_limit_or(None, time_limit)
+        return cls(problem, limit, int(seed), bounds, Budget(limit or math.inf, progress))
+
+    def sweep(
+        self,
+        found: list[FailureClass],
+        healthy: Result | None,
+        folder: FilePath | None,
+        jobs: int | None,
+        cluster: str | None,
+    ) -> Sweep:
+        cases, deadline = [one.members[0] for one in found], self.deadline or self.budget
+        # A case that there is no time to check here is checked when its turn comes.
+        checking = deadline.share(_CHECKING_SHARE)
+        checked = (_cut_off(damaged(self.problem, one), one) for one in cases if checking.remaining)
+        figures = {cut.failure: cut for cut in checked if cut}
+        open_cases = [failure for failure in cases if failure not in figures]
+        work = len(open_cases) * self.problem.groups.size * len(self.problem.network.src)
+        small = len(open_cases) < 2 or work < _SMALL
+        planned = (self.limit or _PLANNED_SECONDS) / max(1, len(open_cases))
+        effort = limits.effort(planned, _FULL_EFFORT_SECONDS, _LEAST_EFFORT, 1.0)
+        alone = cluster is None and (small or deadline.remaining < _WORTH_WORKERS)
+        with (
+            pool(jobs or (1 if alone else None), cluster) as workers,
+            self._journal(folder, None if small or healthy else open_cases) as journal,
+        ):
+            figures[_NOTHING], start = self._healthy(healthy, journal)
+            prices = start.prices if start is not None else quick_bound(self.problem).prices
+            open_cases = likely_worst_first(self.problem.network, open_cases, prices, start)
+            solver = _CaseSolver(self.problem, start, self.seed, effort, folder is not None, self.limit)
+            figures |= self._solved(solver, open_cases, workers, journal)
+        return _gathered(self.problem, found, figures, open_cases, folder)
+
+    @contextmanager
+    def _journal(self, folder: FilePath | None, cases: list[Failure] | None) -> Iterator[Journal | None]:
+        """The user's folder, or else for these `cases` one in the cache, which goes when they are done."""
+        if folder is None and cases is None:
+            yield None
+            return
+        settings = {
+            "problem": fingerprint(self.problem),
+            "seed": self.seed,
+            "time_limit": self.limit,
+            "bounds_only": self.bounds_only,
+        }
+        if folder is not None:
+            yield Journal.begin(folder, settings)
+            return
+        with scratch(settings, cases or []) as journal:
+            yield journal
+
+    def _healthy(self, result: Result | None, journal: Journal | None) -> tuple[Figures, Schedule | None]:
+        if journal and (kept := journal.finished.get(_NOTHING)):
+            return kept, valid_schedule(journal.folder / kept.file)[0] if kept.file else None
+        budget = self.budget.share(_HEALTHY_SHARE).within(default_time_limit(self.problem))
+        self.budget.report("solving the healthy network")
+        if self.bounds_only:
+            proof, cost, schedule = best_bound(self.problem, budget), None, None
+        else:
+            result = result or solve(self.problem, budget, folded=False, seed=self.seed)
+            proof, cost, schedule = result.proof, result.cost, result.schedule
+        figures = _figures(_NOTHING, proof, _cut_at(budget.cut_short, self.limit), cost)
+        return journal.add(figures, schedule) if journal else figures, schedule
+
+    def _solved(
+        self, solver: _CaseSolver, cases: list[Failure], workers: int, journal: Journal | None
+    ) -> dict[Failure, Figures]:
+        """The cases that the journal lacks, and then again those that a shorter limit cut short."""
+        usual = default_time_limit(self.problem)
+
+        def share(left: int) -> float:
+            turns = math.ceil(left / workers) + (left < len(waiting) and workers > 1)
+            return min(
+                usual, max(self.budget.remaining / turns, 0 if self.deadline else _LEAST_SHARE * usual)
+            )
+
+        kept = journal.finished if journal else {}
+        done = {failure: kept[failure] for failure in cases if failure in kept}
+        waiting = [failure for failure in cases if failure not in done]
+        waiting += [one.failure for one in done.values() if 0 < (one.cut_at or 0) < (self.limit or math.inf)]
+        deadline = (self.deadline or self.budget).less(
+            0 if self.bounds_only else finishing_seconds(self.problem)
+        )
+        for figures, schedule in distribute(solver, waiting, workers, share, deadline):
+            done[figures.failure] = journal.add(figures, schedule) if journal else figures
+            self.budget.report(f"{len(done)} of {len(cases)} cases")
+        return done
+
+
+def _cut_off(problem: Problem, failure: Failure) -> Figures | None:
+    """The figures of a failure, if it separates two ranks of the damaged `problem`."""
+    pair, ids = separated(problem), problem.network.ids
+    return Figures(failure, (ids[pair[0]], ids[pair[1]])) if pair else None
+
+
+def _cut_at(cut_short: bool, limit: float | None) -> float | None:
+    return (limit or 0.0) if cut_short else None
+
+
+def _figures(
+    failure: Failure,
+    proof: Bound,
+    cut_at: float | None,
+    cost: float | None = None,
+    rerouted: float | None = None,
+) -> Figures:
+    formula = None if proof.closed_form is None else float(proof.closed_form)
+    bound, bandwidth = float(proof.value), float(proof.terms.bandwidth)
+    return Figures(failure, None, cost, bound, rerouted, bandwidth, formula, cut_at=cut_at)
+
+
+def _gathered(
+    problem: Problem,
+    found: list[FailureClass],
+    figures: dict[Failure, Figures],
+    order: list[Failure],
+    folder: FilePath | None,
+) -> Sweep:
+    def case(kind: str, members: tuple[Failure, ...], count: int) -> Case:
+        one = figures[members[0]]
+        fields = {key: value for key, value in asdict(one).items() if key not in ("failure", "file")}
+        fields["cut_short"] = fields.pop("cut_at") is not None
+        file = os.path.join(folder, one.file) if folder is not None and one.file else None
+        slowdown = None if one.separates else _time(one) / usual if usual else 1.0
+        nccl = None if one.separates else nccl_time(problem, partial(damaged, failure=members[0]))
+        fields["nccl"] = nccl and nccl.seconds
+        return Case(kind=kind, members=members, count=count, slowdown=slowdown, file=file, **fields)
+
+    usual = _time(figures[_NOTHING])
+    cases = [case(*one) for one in found if one.members[0] in figures]
+    cases.sort(key=lambda one: -math.inf if one.slowdown is None else -one.slowdown)
+    turn = {failure: number for number, failure in enumerate(order)}
+    left = sorted(
+        (one for one in found if one.members[0] not in figures), key=lambda one: turn[one.members[0]]
+    )
+    title = f"{problem.collective} of {format_size(problem.size)} on {problem.network.name or 'the network'}"
+    return Sweep(
+        healthy=case("healthy", (_NOTHING,), 1),
+        cases=cases,
+        ranks=problem.groups.size,
+        title=title,
+        unfinished=[Case(kind=kind, members=members, count=count) for kind, members, count in left],
+    )
+
+
+def _time(figures: Figures) -> float:
+    return (figures.bound if figures.cost is None else figures.cost) or 0.0

@@ -1,0 +1,172 @@
+"""Networks side by side, on collectives or a job."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from solvers.budget import Budget, Progress
+from synth.model.collective import parse_collective
+from synth.model.limits import time_limit_or
+from synth.model.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Constants, Groups, Sizes, pose, require_connected
+from synth.model.profile import Profile
+from synth.placement import Job, fitted_job, load_job
+from synth.studies.comparison.contest import Contest
+from synth.studies.comparison.hardware import Hardware
+from synth.studies.comparison.ranking import ranked
+from synth.studies.comparison.rates import Rates
+from synth.studies.comparison.rows import Comparison, Row
+from synth.studies.comparison.workloads import Evaluator
+from topologies.errors import InputError, located, quoted
+from topologies.fields import require_whole
+from topologies.files import FilePath
+from topologies.network import Network
+from topologies.units import Quantity, parse_range, parse_size
+
+MAX_ROWS = 10_000
+_LARGEST_RADIX = 512
+_COUNTED = ("switches", "ports", "cables", "copper", "optics", "long_haul", "scale_up")
+
+
+def compare(
+    networks: Sequence[Network] | Mapping[str, Network],
+    collectives: str | Sequence[str] = (),
+    *,
+    size: Quantity | Sequence[Quantity] = DEFAULT_SIZE,
+    sizes: Sizes | None = None,
+    root: int = 0,
+    groups: Groups | None = None,
+    job: Job | FilePath | None = None,
+    ranks: int | None = None,
+    replan: bool = False,
+    schedules: bool | None = None,
+    gamma: Quantity = DEFAULT_GAMMA,
+    overhead: Quantity = 0.0,
+    step_time: Quantity = 0.0,
+    launch_time: Quantity = 0.0,
+    profile: Profile | FilePath | None = None,
+    failures: bool = True,
+    prices: Mapping[str, float] | None = None,
+    power: Mapping[str, float] | None = None,
+    switch_cost: float | None = None,
+    port_cost: float | None = None,
+    cable_cost: float | None = None,
+    time_limit: Quantity | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Comparison:
+    """A row for each network on each collective at each `size`, and on the `job` if there is one.
+
+    `networks` may map names to networks. A size may be a range such as "1KB..1GB", which is taken in steps
+    of about ten times. `ranks` scales the job, and with `replan` each network runs its quickest layout of it.
+    Without `schedules`, or where they are out of reach, times come from bounds and the model of NCCL.
+
+    `prices` and `power` change the usual price and watts of a part at 400 Gbps: "rank", "nic", "scale-up",
+    "switch", "port", "copper", "optics" or "long-haul". The three unit costs are for any speed, and take the
+    place of the usual prices. `time_limit` is for the whole comparison; without it each search has its usual
+    limit. The other arguments are those of `synthesize` and `place`.
+
+    >>> rows = compare([topologies.load("torus:4x4"), topologies.load("fattree:4")], "allgather").rows
+    >>> [(row.network, row.switches, row.cables) for row in rows]
+    [('torus:4x4', 0, 32), ('fattree:4', 20, 48)]
+    """
+    named, evaluator = _named(networks), Evaluator(bool(failures), seed)
+    require_whole("seed", seed, 0)
+    seconds = time_limit_or(math.inf, time_limit)
+    rates = Rates.of(prices, power, {"switch": switch_cost, "port": port_cost, "cable": cable_cost})
+    constants = Constants(
+        gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
+    )
+    workloads: list[dict[str, Any]] = [
+        one | {"root": root, "groups": groups} for one in _workloads(collectives, size, sizes, len(named))
+    ]
+    for workload in workloads:
+        for name, network in named.items():
+            with located(name):
+                require_connected(pose(network, **workload, **constants))
+    if job is None and not workloads:
+        raise InputError("nothing to compare on: give a collective (--collective NAME) or a job (--job FILE)")
+    if job is None and (replan or ranks is not None):
+        raise InputError(f"{'replan' if replan else 'ranks'} is for a job (--job FILE)")
+    fitted = None if job is None else _fitted(job, named, ranks)
+    count = len(named) * (len(workloads) + (fitted is not None))
+    contest = Contest(named, constants, evaluator, schedules, Budget(seconds, progress), count)
+    parts = {name: Hardware.of(network) for name, network in named.items()}
+    fixed = {name: _fixed_columns(named[name], parts[name], rates) for name in named}
+    found = [*map(contest.collective, workloads), *([contest.job(fitted, bool(replan))] if fitted else [])]
+    rows = [
+        row
+        for one in found
+        for row in ranked([Row(network=name, **fixed[name], **one[name]) for name in named])
+    ]
+    notes = [*(fitted.assumptions if fitted else ()), *contest.notes, *rates.describe()]
+    notes += [
+        f"{name} has a switch of {one.radix:,} ports, priced as one: real ones would need more tiers, as "
+        "the option radix builds them"
+        for name, one in parts.items()
+        if one.radix > _LARGEST_RADIX
+    ]
+    if fitted and not replan and any(len(one.ranks) > fitted.ranks for one in named.values()):
+        notes.append(
+            f"the job runs on {fitted.ranks:,} ranks, and a price is that of a whole network (--ranks)"
+        )
+    return Comparison(rows, tuple(dict.fromkeys(notes)))
+
+
+def _fitted(job: Job | FilePath, named: Mapping[str, Network], ranks: int | None) -> Job:
+    """One job for all: an example is scaled down to the smallest network."""
+    room, name = min((len(network.ranks), name) for name, network in named.items())
+    if ranks is not None and isinstance(job, Job):
+        raise InputError("ranks scales a job's file or an example; load_job takes it too")
+    fitted = fitted_job(job, room) if ranks is None or isinstance(job, Job) else load_job(job, ranks=ranks)
+    if fitted.ranks > room:
+        raise InputError(f"the job needs {fitted.ranks} ranks, and {name} has {room}")
+    return fitted
+
+
+def _named(networks: Sequence[Network] | Mapping[str, Network]) -> dict[str, Network]:
+    listed = list(networks.values()) if isinstance(networks, Mapping) else networks
+    if not isinstance(listed, Sequence) or not listed or not all(isinstance(one, Network) for one in listed):
+        raise InputError(f"networks: {quoted(networks)} is not a list of networks from topologies.load")
+    names = list(map(str, networks)) if isinstance(networks, Mapping) else [one.name for one in listed]
+    return {
+        name if name and names.count(name) == 1 else f"{name or 'network'} #{number}": network
+        for number, (name, network) in enumerate(zip(names, listed, strict=True), 1)
+    }
+
+
+def _fixed_columns(network: Network, parts: Hardware, rates: Rates) -> dict[str, Any]:
+    counts = {key: getattr(parts, key) for key in _COUNTED}
+    return {"ranks": len(network.ranks), **counts, "price": rates.price(parts), "power": rates.power(parts)}
+
+
+def _workloads(
+    collectives: str | Sequence[str], size: Quantity | Sequence[Quantity], sizes: Sizes | None, networks: int
+) -> list[dict[str, Any]]:
+    """The keywords of `pose` that change from one workload to the next."""
+    kinds = dict.fromkeys(map(parse_collective, _listed(collectives)))
+    chosen = sorted({one for entry in _listed(size) for one in _expanded(entry)})
+    if sizes is not None and not any(kind.takes_sizes for kind in kinds):
+        raise InputError("sizes is for alltoallv; other collectives take size")
+    if len(kinds) * len(chosen) * networks > MAX_ROWS:
+        raise InputError(f"the comparison is past the limit of {MAX_ROWS:,} rows")
+    return [
+        {"collective": kind, **given}
+        for kind in kinds
+        for given in ([{"sizes": sizes}] if kind.takes_sizes else [{"size": one} for one in chosen])
+    ]
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Sequence | np.ndarray) and not isinstance(value, str) else [value]
+
+
+def _expanded(size: Quantity) -> list[float]:
+    if not isinstance(size, str) or ".." not in size:
+        return [parse_size(size)]
+    low, high = parse_range(size)
+    inner = np.geomspace(low, high, round(math.log10(high / low)) + 1)[1:-1]
+    return [low, *(float(f"{one:.3g}") for one in inner), high]

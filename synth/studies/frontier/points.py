@@ -1,0 +1,129 @@
+"""The frontier as it is reported: its points, the verdicts, and their files."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, Literal
+
+from synth.bounds import Bound
+from synth.checks.step_bound import StepBound
+from synth.model.schedule import Schedule
+from synth.studies.frontier.drawing import draw
+from topologies.errors import InputError
+from topologies.files import FilePath
+
+Answer = Literal["yes", "no", "unknown"]
+
+ANY_SLICING, THESE_SLICES, BEST_FOUND = "optimal for any slicing", "optimal for these slices", "best found"
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """A verified schedule. No other that was found has as few steps and a smaller `bandwidth` term.
+
+    No schedule of so few steps has a bandwidth term below `bound`, by `proof`; where that is None, by the
+    prices of the frontier's bound. `wins` is the range of sizes at which no other point costs less, if any.
+    Times are seconds, and sizes bytes.
+    """
+
+    schedule: Schedule
+    cost: float
+    latency: float
+    bandwidth: float
+    bound: float
+    status: str
+    wins: tuple[float, float] | None
+    proof: StepBound | None = field(repr=False)
+
+    @property
+    def steps(self) -> int:
+        return len(self.schedule)
+
+    @property
+    def gap(self) -> float:
+        """The most that any slicing could gain, as a part of the bound."""
+        return max(0.0, self.bandwidth / self.bound - 1) if self.bound else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Frontier:
+    """The Pareto points of steps against bandwidth, fewest steps first, and whether `bound` can be attained.
+
+    No schedule has fewer than `fewest_steps` steps. The three answers speak of all schedules, whatever limits
+    the points keep. If `attainable` is "yes", `witness` costs the bound. If it is "no", `refutation` has
+    a bound for each way to divide the latency bound among steps. `reason` says it in words. `cut_short` says
+    whether the time limit stopped or left out any of the search.
+    """
+
+    points: tuple[Point, ...]
+    bound: Bound
+    fewest_steps: int
+    attainable: Answer
+    latency_attained: Answer
+    bandwidth_attained: Answer
+    reason: str
+    witness: Schedule | None
+    refutation: tuple[StepBound, ...] = field(repr=False)
+    cut_short: bool = False
+
+    @property
+    def block_seconds(self) -> float:
+        """The time that the largest block takes on the slowest lane: the literature's unit of bandwidth."""
+        problem = self.bound.problem
+        return float(problem.pattern.block_bytes.max() / problem.network.bandwidth.min(initial=math.inf))
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `synth frontier --json` prints."""
+        return {
+            "points": [_record(point) for point in self.points],
+            "attainable": self.attainable,
+            "latency_attained": self.latency_attained,
+            "bandwidth_attained": self.bandwidth_attained,
+            "reason": self.reason,
+            "bound": self.bound.value,
+            "terms": self.bound.terms._asdict(),
+            "fewest_steps": self.fewest_steps,
+            "block_seconds": self.block_seconds,
+            "cut_short": self.cut_short,
+        }
+
+    def save(self, folder: FilePath) -> None:
+        """Write each point's schedule and proof, and the witness or the refutation, as files in a folder."""
+        try:
+            Path(folder).mkdir(exist_ok=True)
+        except OSError as error:
+            raise InputError(f"{folder}: cannot be made a folder: {error.strerror}") from None
+        files: dict[str, Schedule | StepBound | None] = {"witness": self.witness}
+        files |= {f"refutation-{number}.bound": proof for number, proof in enumerate(self.refutation, 1)}
+        for point in self.points:
+            files |= {f"steps-{point.steps}": point.schedule, f"steps-{point.steps}.bound": point.proof}
+        for name, content in files.items():
+            if content is not None:
+                content.save(Path(folder, f"{name}.json"))
+
+    def plot(self, path: FilePath) -> None:
+        """Draw bandwidth against steps, and each point's cost against size, as .png, .svg or .pdf."""
+        draw(self, {ANY_SLICING: "o", THESE_SLICES: "s", BEST_FOUND: "^"}, path)
+
+
+def fraction(value: float) -> str:
+    """7/6 where a simple fraction is exact, and otherwise a decimal."""
+    simple = Fraction(value).limit_denominator(200)
+    return str(simple) if math.isclose(simple, value, rel_tol=1e-8) else f"{value:.6g}"
+
+
+def _record(point: Point) -> dict[str, Any]:
+    return {
+        "steps": point.steps,
+        "slices": int(point.schedule.slices),
+        "bandwidth": point.bandwidth,
+        "latency": point.latency,
+        "cost": point.cost,
+        "status": point.status,
+        "bandwidth_bound": point.bound,
+        "gap": point.gap,
+        "wins": point.wins and [size if math.isfinite(size) else None for size in point.wins],
+    }

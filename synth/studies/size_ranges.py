@@ -1,0 +1,266 @@
+"""The best schedule for each range of message sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+
+from solvers.budget import Budget, Progress
+from synth.bounds import Bound
+from synth.methods.baselines import baselines
+from synth.methods.catalog import known_method
+from synth.methods.result import Result, verified
+from synth.methods.synthesis import solve
+from synth.model.blocks import BlockPattern
+from synth.model.cost import total_costs
+from synth.model.errors import OutOfTime
+from synth.model.limits import default_time_limit, effort, require_schedulable, time_limit_or
+from synth.model.pattern_reader import CollectiveLike, resolved
+from synth.model.problem import DEFAULT_GAMMA, Constants, Groups, Problem, pose, require_connected
+from synth.model.profile import Profile
+from synth.studies.envelope import CostLine, Envelope
+from topologies.errors import InputError
+from topologies.fields import require_whole
+from topologies.files import FilePath
+from topologies.network import Network
+from topologies.units import Quantity, format_size, parse_range, parse_size
+
+_SAMPLES_PER_DECADE = 2
+_MOST_SAMPLES = 33
+_EFFORT = 0.2  # of a single search's
+_SLACK = 0.005  # a range of its own must save this part of the cost
+_LEVEL = 1.01  # a textbook algorithm that costs up to this many times the best keeps up with it
+
+
+@dataclass(frozen=True, kw_only=True)
+class SizeRange:
+    """From `start` to `stop` bytes the best is `method`, at `fixed` seconds and `per_byte` for each byte.
+
+    `ratio` is the worst cost over bound in the range. `result` is the verified schedule at size `stop`.
+    """
+
+    start: float
+    stop: float
+    method: str
+    fixed: float
+    per_byte: float
+    ratio: float
+    result: Result = field(repr=False)
+
+    def cost(self, size: Quantity) -> float:
+        """Seconds at any size."""
+        return self.fixed + self.per_byte * parse_size(size)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TextbookRange:
+    """From `start` to `stop` bytes the best textbook algorithm is `name`.
+
+    `slowdown` is its cost over that of the best schedule, at those two sizes.
+    """
+
+    start: float
+    stop: float
+    name: str
+    slowdown: tuple[float, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Crossover:
+    """At `size` bytes a textbook algorithm `falls_behind` the best schedule by 1%, or else catches up."""
+
+    size: float
+    baseline: str
+    falls_behind: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class SizeRanges:
+    """Three lists, each in order of size, and whether the time limit cut the search short."""
+
+    ranges: Sequence[SizeRange]
+    textbook: Sequence[TextbookRange]
+    crossovers: Sequence[Crossover]
+    cut_short: bool = False
+
+
+def size_ranges(
+    network: Network,
+    collective: CollectiveLike,
+    *,
+    size: str | tuple[Quantity, Quantity] = "1KB..1GB",
+    root: int = 0,
+    groups: Groups | None = None,
+    gamma: Quantity = DEFAULT_GAMMA,
+    overhead: Quantity = 0.0,
+    step_time: Quantity = 0.0,
+    launch_time: Quantity = 0.0,
+    profile: Profile | FilePath | None = None,
+    method: str | None = None,
+    max_steps: int | None = None,
+    max_slices: int | None = None,
+    time_limit: Quantity | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> SizeRanges:
+    """The best schedule for each part of a range of sizes, and where the textbook algorithms keep up.
+
+    `time_limit` is for the whole range. The other arguments are those of `synthesize`.
+
+    >>> found = size_ranges(topologies.load("switch:16"), "allreduce", size="1KB..1GB", overhead="2us")
+    >>> found.ranges[0].method
+    'recursive-doubling'
+    """
+    low, high = parse_range(size)
+    if isinstance(kind := resolved(collective), BlockPattern):
+        raise InputError("a pattern has its own sizes, and takes no range")
+    if kind.takes_sizes:
+        raise InputError(f"{kind} has a size for each block, and takes no range")
+    constants = Constants(
+        gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
+    )
+    problem = pose(network, collective, size=high, root=root, groups=groups, **constants)
+    require_connected(problem)
+    require_schedulable(problem)  # the textbook algorithms, which are never folded, are part of the answer
+    require_whole("seed", seed, 0)
+    usual = default_time_limit(problem)
+    seconds = time_limit_or(usual, time_limit)
+    search = _RangeSearch(problem, Envelope(low, high), known_method(method), max_steps, max_slices)
+    budget, sizes = Budget(seconds, progress), _samples(low, high)
+    for done, one in enumerate(sizes):
+        if done and budget.expired:
+            break
+        say = partial(_say, budget, f"size {done + 1} of {len(sizes)}, {format_size(one)}")
+        say("starting")
+        share = budget.remaining * 2 / (len(sizes) - done + 1)
+        search.solve_at(one, budget.within(share, say), seed, _EFFORT * effort(seconds, usual))
+    return replace(search.ranges(), cut_short=budget.cut_short)
+
+
+def _say(budget: Budget, where: str, text: str) -> None:
+    budget.report(f"{where}: {text}")
+
+
+def _samples(low: float, high: float) -> list[float]:
+    """Sizes in even ratios: the ends first and then ever finer, so a search cut short covers the range."""
+    count = min(_MOST_SAMPLES, math.ceil(math.log10(high / low) * _SAMPLES_PER_DECADE - 1e-9) + 1)
+    sizes = np.geomspace(low, high, count).tolist()
+    return [sizes[i] for i in sorted(range(count), key=lambda i: (i < count - 1, -((i & -i) or count)))]
+
+
+@dataclass
+class _RangeSearch:
+    """The schedules found so far: the `best` of all, and the best radices of each `textbook` algorithm."""
+
+    problem: Problem
+    best: Envelope
+    method: str | None
+    max_steps: int | None
+    max_slices: int | None
+    textbook: dict[str, Envelope] = field(default_factory=dict)
+    proof: Bound | None = None
+
+    def solve_at(self, size: float, budget: Budget, seed: int, effort: float) -> None:
+        problem = replace(self.problem, size=size)
+        if self.proof and self.best.at(size) <= _scaled(self.proof, size).value * (1 + _SLACK):
+            self._add_textbook(problem, budget)
+            return
+        try:
+            result = solve(
+                problem,
+                budget,
+                method=self.method,
+                max_steps=self.max_steps,
+                max_slices=self.max_slices,
+                seed=seed,
+                effort=effort,
+            )
+        except OutOfTime:
+            if self.proof is None:
+                raise
+            return
+        if self.proof is None or result.bound > _scaled(self.proof, size).value:
+            self.proof = result.proof
+        self._add_textbook(problem, budget)
+        latency, bandwidth, reduction, overhead = total_costs(result.schedule).tolist()
+        self.best.add(
+            [
+                CostLine(
+                    latency + overhead, (bandwidth + reduction) / size, result.method, lambda: result.schedule
+                )
+            ]
+        )
+
+    def ranges(self) -> SizeRanges:
+        best = self.best
+        usual = Envelope(best.low, best.high, (line for one in self.textbook.values() for line in one.lines))
+        best.thin(_SLACK, usual)
+        crossovers = [
+            Crossover(size=size, baseline=name, falls_behind=behind)
+            for name, one in self.textbook.items()
+            for size, behind in best.crossings(one, _LEVEL)
+        ]
+        return SizeRanges(
+            ranges=[
+                self._range(line, *ends) for line, ends in zip(best.lines, pairwise(best.cuts), strict=True)
+            ],
+            textbook=_textbook_ranges(usual, best),
+            crossovers=sorted(crossovers, key=lambda crossover: crossover.size),
+        )
+
+    def _add_textbook(self, problem: Problem, budget: Budget) -> None:
+        for one in baselines(problem, budget if self.textbook else Budget(), max_steps=self.max_steps):
+            lines = [
+                CostLine(fixed, scaled / problem.size, one.name, partial(one.planner.build, plan))
+                for plan in one.plans
+                if plan.slices <= (self.max_slices or plan.slices)
+                for fixed, scaled in [one.planner.line(plan)]
+            ]
+            if lines:
+                self.textbook.setdefault(one.name, Envelope(self.best.low, self.best.high)).add(lines)
+            if self.method in (None, one.name):
+                self.best.add(lines)
+
+    def _range(self, line: CostLine, start: float, stop: float) -> SizeRange:
+        assert self.proof is not None
+        proof = _scaled(self.proof, stop)
+        costs = {name: one.at(stop) for name, one in self.textbook.items()}
+        result = verified(line.build(), line.method, proof, costs)
+        ratio = max(result.ratio, _ratio(line.at(start), _scaled(proof, start).value))
+        return SizeRange(
+            start=start,
+            stop=stop,
+            method=line.method,
+            fixed=line.fixed,
+            per_byte=line.per_byte,
+            ratio=ratio,
+            result=result,
+        )
+
+
+def _scaled(proof: Bound, size: float) -> Bound:
+    """What the same prices prove at another size."""
+    proof = proof.scaled(size / proof.problem.size)
+    return replace(proof, problem=replace(proof.problem, size=size))  # exactly, whatever the rounding
+
+
+def _textbook_ranges(usual: Envelope, best: Envelope) -> list[TextbookRange]:
+    names = [line.method for line in usual.lines]
+    firsts = [i for i, name in enumerate(names) if i == 0 or name != names[i - 1]]
+    cuts = [
+        (size, _ratio(usual.at(size), best.at(size)))
+        for size in [*(usual.cuts[i] for i in firsts), usual.high]
+    ]
+    return [
+        TextbookRange(start=start, stop=stop, name=names[i], slowdown=(before, after))
+        for i, ((start, before), (stop, after)) in zip(firsts, pairwise(cuts), strict=True)
+    ]
+
+
+def _ratio(cost: float, other: float) -> float:
+    return cost / other if other else 1.0
