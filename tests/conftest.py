@@ -13,20 +13,6 @@ settings.load_profile("seeded")
 
 _NO_QUALITY = {"studies", "resilience", "simulator", "nccl", "checks", "cli", "exact", "folded"}
 _NO_QUALITY |= {"formats", "placement", "running"}
-    *(
-        "studies",
-        "resilience",
-        "simulator",
-        "nccl",
-        "checks",
-        "cli",
-        "exact",
-        "folded",
-        "formats",
-        "placement",
-        "running",
-    )
-}
 
 
 def pytest_collection_finish():
