@@ -14,7 +14,7 @@ import numpy as np
 import synth
 import topologies
 from experiments.measure import print_table
-from topologies.units import format_time
+from topologies.support.units import format_time
 
 Row = list[object]
 LAYOUTS = [

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from solvers.budget import Budget
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 UNLIMITED = 2**62
 

@@ -11,7 +11,7 @@ from ortools.math_opt import callback_pb2, model_parameters_pb2, model_pb2, para
 from ortools.math_opt.core.python import solver
 
 from solvers.budget import Budget
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 
 @dataclass(frozen=True)

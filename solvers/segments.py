@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topologies.compiled import Floats, Ints, compiled, offsets
+from topologies.support.compiled import Floats, Ints, compiled, offsets
 
 _PEAKS = (2, 3, 5, 8, 12, 20, 32, 64)
 _GROWTHS = (1.2, 1.5, 2.0, 3.0, 5.0)

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from topologies.errors import InputError, quoted
-from topologies.files import FilePath, writing
+from topologies.support.errors import InputError, quoted
+from topologies.support.files import FilePath, writing
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from topologies.errors import InputError, quoted, suggestion
 from topologies.network import MAX_LINKS, MAX_NODES, MAX_RANKS, Medium, Network
+from topologies.support.errors import InputError, quoted, suggestion
 
 if TYPE_CHECKING:
-    from topologies.compiled import Ints
+    from topologies.support.compiled import Ints
 
 DEFAULT_BANDWIDTH = 5e10
 DEFAULT_LATENCY = 1e-6

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from topologies.builder import Builder, check_size
-from topologies.errors import InputError, quoted
 from topologies.network import Network
 from topologies.readers import hostlist
 from topologies.readers.machine import Machine, Nic
 from topologies.settings import Settings
+from topologies.support.errors import InputError, quoted
 
 if TYPE_CHECKING:
-    from topologies.compiled import Bools
+    from topologies.support.compiled import Bools
 
 Port = tuple[int, int]  # a rank of the fabric, and the node at its cable's other end
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import numpy as np
 
-from topologies.files import FilePath, write_text
+from topologies.support.files import FilePath, write_text
 
 if TYPE_CHECKING:
     from topologies.network import Network

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 from topologies import families, hosts, readers
 from topologies.accelerators import GPUS, model_in
 from topologies.builder import Builder
-from topologies.errors import InputError, located, quoted, suggestion
 from topologies.families import gpus
-from topologies.files import FilePath, read_text
 from topologies.network import Network
 from topologies.readers import graphs
 from topologies.readers.machine import Machine, Nic, chosen_model
 from topologies.settings import Settings
-from topologies.units import Quantity, format_bandwidth
+from topologies.support.errors import InputError, located, quoted, suggestion
+from topologies.support.files import FilePath, read_text
+from topologies.support.units import Quantity, format_bandwidth
 
 if TYPE_CHECKING:
     import networkx

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from topologies.errors import InputError, quoted, suggestion
 from topologies.json_format import save
+from topologies.support.errors import InputError, quoted, suggestion
 
 if TYPE_CHECKING:
-    from topologies.compiled import Bools, Floats, Ints
-    from topologies.files import FilePath
+    from topologies.support.compiled import Bools, Floats, Ints
+    from topologies.support.files import FilePath
 
 MAX_RANKS = 131_072
 MAX_NODES = 524_288

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from topologies.builder import DEFAULT_BANDWIDTH, DEFAULT_LATENCY
-from topologies.errors import InputError, quoted
-from topologies.units import counted, format_bandwidth, format_time, parse_bandwidth, parse_time
+from topologies.support.errors import InputError, quoted
+from topologies.support.units import counted, format_bandwidth, format_time, parse_bandwidth, parse_time
 
 _TRUTH = dict.fromkeys(("yes", "true", "1"), True) | dict.fromkeys(("no", "false", "0"), False)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from topologies.compiled import Floats, Ints, compiled
+from topologies.support.compiled import Floats, Ints, compiled
 
 
 @compiled

@@ -9,7 +9,7 @@ import numpy as np
 
 from solvers.budget import Budget
 from solvers.cpsat import IntegerProgram, common_unit
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 _MULTIPLES = 1, 2, 6, 12, 60, 360, 2520
 _REACH = 12  # parts by which a column's count may differ from its share

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from topologies.compiled import Bools, Floats, Ints, compiled
-from topologies.filling import filled
+from topologies.support.compiled import Bools, Floats, Ints, compiled
+from topologies.support.filling import filled
 
 
 def narrowest_cut(tail: Ints, head: Ints, capacity: Floats, supply: Floats, sinks: Ints) -> Bools:

@@ -4,7 +4,7 @@ import heapq
 
 import numpy as np
 
-from topologies.compiled import Bools, Floats, Ints, compiled
+from topologies.support.compiled import Bools, Floats, Ints, compiled
 
 _TIE = 1e-3  # how much the busiest link is longer than an idle one
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from topologies.compiled import Bools, Floats, Ints, compiled, inlined
+from topologies.support.compiled import Bools, Floats, Ints, compiled, inlined
 
 
 @compiled

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topologies.compiled import Bools, Floats, Ints, compiled, inlined
-from topologies.filling import filled
+from topologies.support.compiled import Bools, Floats, Ints, compiled, inlined
+from topologies.support.filling import filled
 
 _LEAST_GAIN = 1e-4  # of a pass, for another to follow
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from topologies.compiled import Ints, compiled
+from topologies.support.compiled import Ints, compiled
 
 _MOST_MOVES = 3000
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.negotiation.rng import next_random
-from topologies.compiled import Bools, Floats, Ints, compiled, offsets, spans
-from topologies.filling import filled
+from topologies.support.compiled import Bools, Floats, Ints, compiled, offsets, spans
+from topologies.support.filling import filled
 
 _DETOUR = 2  # links by which a route may be longer than the way to the furthest rank of the group
 

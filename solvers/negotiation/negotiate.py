@@ -12,7 +12,7 @@ from solvers.budget import Budget
 from solvers.negotiation.params import EngineParams
 from solvers.negotiation.plan import PlanT
 from solvers.negotiation.prices import PriceTable, Resources
-from topologies.compiled import Floats
+from topologies.support.compiled import Floats
 
 _NONE = 1e-3  # an overload below this is rounding error
 

@@ -14,8 +14,8 @@ from solvers.negotiation.candidates import RoutingGraph
 from solvers.negotiation.plan import models, staggered
 from solvers.negotiation.repricing import PriceArrays
 from solvers.negotiation.rng import next_random
-from topologies.compiled import Bools, Floats, Ints, compiled, inlined
-from topologies.filling import filled
+from topologies.support.compiled import Bools, Floats, Ints, compiled, inlined
+from topologies.support.filling import filled
 
 _DETOUR = 6  # links by which a path may be longer than the longest shortest one
 _SPARE_SLOTS = 4000  # a small problem has so many more, for long ways through a side network such as PCIe

@@ -7,7 +7,7 @@ from typing import Protocol, Self, TypeVar
 import numpy as np
 
 from solvers.negotiation.repricing import PriceArrays
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 _GOLDEN = 0.618034  # its multiples, modulo 1, are evenly spread
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from solvers.negotiation.candidates import RoutingGraph
 from solvers.negotiation.rng import next_random
-from topologies.compiled import Floats, Ints, compiled
+from topologies.support.compiled import Floats, Ints, compiled
 
 
 def priced_routes(

@@ -22,7 +22,7 @@ from solvers.negotiation import repricing
 from solvers.negotiation.params import EngineParams
 from solvers.negotiation.plan import Plan
 from solvers.negotiation.repricing import LINKS, SENDERS, TIERS, Duals, PriceArrays
-from topologies.compiled import Bools, Floats, Ints, offsets
+from topologies.support.compiled import Bools, Floats, Ints, offsets
 
 _MARGIN = 16  # around the prices: a pass reads whole vectors, also at the table's ends
 

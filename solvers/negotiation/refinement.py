@@ -19,7 +19,7 @@ from solvers.negotiation.negotiate import Negotiation, PricedPlan
 from solvers.negotiation.params import EngineParams
 from solvers.negotiation.plan import Plan, PlanT
 from solvers.negotiation.prices import Resources, link_loads
-from topologies.compiled import Floats
+from topologies.support.compiled import Floats
 
 
 @dataclass(frozen=True)

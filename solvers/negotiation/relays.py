@@ -16,7 +16,7 @@ from solvers.negotiation.repricing import PriceArrays, price_after
 from solvers.negotiation.rng import next_random
 from solvers.negotiation.tree_loads import HopTable
 from solvers.negotiation.trees import TreePlan
-from topologies.compiled import Floats, Ints, compiled, in_place
+from topologies.support.compiled import Floats, Ints, compiled, in_place
 
 _BATCH = 8  # chunks of one sender that share a search
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from topologies.compiled import Floats, Ints, compiled, in_place, inlined
+from topologies.support.compiled import Floats, Ints, compiled, in_place, inlined
 
 LINKS, REDUCERS, SENDERS, TIERS, MESSAGES = range(5)  # the families of rows in a table
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from topologies.compiled import inlined
+from topologies.support.compiled import inlined
 
 
 @inlined

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from topologies.compiled import Ints
+from topologies.support.compiled import Ints
 
 
 def squeezed(source: Ints, hop: Ints, step: Ints, old: int, wanted: int) -> tuple[int, Ints, Ints]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from solvers.negotiation.repricing import PriceArrays, price_after
 from solvers.negotiation.simd import WIDTH
-from topologies.compiled import Floats, Ints, in_place, inlined
+from topologies.support.compiled import Floats, Ints, in_place, inlined
 
 # As NumPy numbers, these share one compiled kernel. numba would make one for each literal.
 _ADD: Any = np.int64(1)

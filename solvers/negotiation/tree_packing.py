@@ -15,7 +15,7 @@ from solvers.negotiation.prices import Resources
 from solvers.negotiation.rng import next_random
 from solvers.negotiation.tree_loads import HopTable
 from solvers.negotiation.trees import TreePlan, outgoing
-from topologies.compiled import Bools, Floats, Ints, compiled, in_place, inlined
+from topologies.support.compiled import Bools, Floats, Ints, compiled, in_place, inlined
 
 _HIGHEST = 300.0  # of an exponent, so that no sum of prices overflows
 

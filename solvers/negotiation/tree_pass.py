@@ -16,7 +16,7 @@ from solvers.negotiation.repricing import PriceArrays, price_after
 from solvers.negotiation.rng import next_random
 from solvers.negotiation.simd import WIDTH
 from solvers.negotiation.tree_loads import HopTable, add_hop, column_of, forget, imitate, overloaded, steps_of
-from topologies.compiled import Floats, Ints, in_place, inlined
+from topologies.support.compiled import Floats, Ints, in_place, inlined
 
 ALWAYS, SAMPLED = 14, 14  # of a rank's many hops, a pass tries the first few and a sample of the rest
 _EARLIER = 8  # the steps of a window before the present one

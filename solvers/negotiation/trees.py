@@ -20,8 +20,8 @@ from solvers.negotiation.repricing import PriceArrays
 from solvers.negotiation.rng import next_random
 from solvers.negotiation.squeezing import squeezed
 from solvers.negotiation.tree_loads import HopTable, add_loads
-from topologies.compiled import Bools, Floats, Ints, compiled
-from topologies.filling import filled
+from topologies.support.compiled import Bools, Floats, Ints, compiled
+from topologies.support.filling import filled
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from solvers.negotiation.rng import next_random
 from solvers.negotiation.tree_loads import HopTable
 from solvers.negotiation.trees import TreePlan
-from topologies.compiled import Ints, compiled
+from topologies.support.compiled import Ints, compiled
 
 
 def warm_trees(like: TreePlan, steps: int, parent: Ints, step: Ints) -> TreePlan:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from topologies.compiled import Floats, Ints, compiled
+from topologies.support.compiled import Floats, Ints, compiled
 
 _SLOTS = 12, 64  # the fewest and the most columns that a commodity keeps
 _ENTRIES = 4_000_000  # of all columns together, unless that leaves fewer slots than the fewest

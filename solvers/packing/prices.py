@@ -13,7 +13,7 @@ import numpy as np
 
 from solvers.budget import Budget
 from solvers.packing.mixture import Mixture
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 Oracle = Callable[[Floats], Floats]
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from topologies.compiled import Bools, Floats, Ints, compiled
+from topologies.support.compiled import Bools, Floats, Ints, compiled
 
 GATHER, SUM, EXCHANGE, ROOTED, LISTED = range(5)
 OF_JOB, OF_SLOTS, BESIDE = range(3)

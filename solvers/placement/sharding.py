@@ -11,7 +11,7 @@ import numpy as np
 
 from solvers.budget import Budget
 from solvers.cpsat import solve_within
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 _MOST_CHOICES = 20_000  # of a table and a rank; above this the greedy plan stands
 _WORK = 0.5, 1.5  # in CP-SAT's deterministic seconds: a second for every so many choices, within these limits

@@ -7,7 +7,7 @@ from solvers.negotiation.rng import next_random
 from solvers.steiner.search import attach
 from solvers.steiner.tables import ABSENT, DETACHED, ROOT, Demands, Graph, Labels, Tree
 from solvers.steiner.tree import detach, is_fork, listed, reprice
-from topologies.compiled import Ints, compiled, in_place
+from topologies.support.compiled import Ints, compiled, in_place
 
 FAR = 2**14 - 1  # the depth of a rank that cannot be reached
 

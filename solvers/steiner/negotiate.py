@@ -17,7 +17,7 @@ from solvers.steiner.params import SteinerParams
 from solvers.steiner.plan import SteinerPlan, SteinerSpace
 from solvers.steiner.shifting import Rates
 from solvers.steiner.tables import Tree, scratch
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 
 class Priced(NamedTuple):

@@ -13,7 +13,7 @@ from solvers.steiner import records, shifting
 from solvers.steiner.growing import shallowest
 from solvers.steiner.shifting import Forest, Rates
 from solvers.steiner.tables import Demands, Graph, Labels, Tree
-from topologies.compiled import Bools, Floats, Ints, offsets, spans
+from topologies.support.compiled import Bools, Floats, Ints, offsets, spans
 
 _PARTS = 50  # for each added step, the parts into which all demands together are split at least
 

@@ -12,8 +12,8 @@ from solvers.negotiation.repricing import PriceArrays
 from solvers.negotiation.rng import next_random
 from solvers.steiner.tables import NEVER, ROOT, Graph, Tree
 from solvers.steiner.tree import adopt, is_fork, listed, price_route, reprice, work_out_regret
-from topologies.compiled import Floats, Ints, compiled, in_place
-from topologies.filling import filled
+from topologies.support.compiled import Floats, Ints, compiled, in_place
+from topologies.support.filling import filled
 
 SIZE, CELLS, MEETING, DIGEST, HEADER = range(5)  # MEETING is the root of a sum, and CELLS where those start
 ITEM, NODE, PARENT, STEP, PAYS, TIER, LENGTH, LINKS = range(8)

@@ -10,7 +10,7 @@ from solvers.negotiation.repricing import PriceArrays
 from solvers.steiner.tables import ABSENT, Graph, Labels, Tree
 from solvers.steiner.tree import FIRST, SECOND, THIRD, adopt, is_fork, price_route, reprice, work_out_regret
 from solvers.steiner.vectors import add_prices, assign, combine, least_after, lower, price_at
-from topologies.compiled import in_place
+from topologies.support.compiled import in_place
 
 _FOUND = np.float32(1e15)  # any cost above this has `NEVER` in it
 

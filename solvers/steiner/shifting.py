@@ -12,8 +12,8 @@ from solvers.negotiation.rng import next_random
 from solvers.steiner.growing import grow, improve, plant
 from solvers.steiner.records import CELLS, DIGEST, MEETING, SIZE, read, write
 from solvers.steiner.tables import Demands, Graph, Labels, Tree
-from topologies.compiled import Floats, Ints, compiled, in_place
-from topologies.filling import filled
+from topologies.support.compiled import Floats, Ints, compiled, in_place
+from topologies.support.filling import filled
 
 
 class Forest(NamedTuple):

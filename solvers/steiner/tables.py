@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from solvers.negotiation.simd import WIDTH
-from topologies.compiled import Bools, Floats, Ints
+from topologies.support.compiled import Bools, Floats, Ints
 
 NEVER = np.float32(1e20)
 ROOT, DETACHED, ABSENT = -1, -2, -3  # in place of a parent

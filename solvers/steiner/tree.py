@@ -7,7 +7,7 @@ import numpy as np
 from solvers.negotiation.repricing import PriceArrays
 from solvers.steiner.tables import ABSENT, DETACHED, NEVER, ROOT, Graph, Tree
 from solvers.steiner.vectors import add_prices, assign, combine, least_after, least_before
-from topologies.compiled import in_place, inlined
+from topologies.support.compiled import in_place, inlined
 
 # As NumPy numbers, these share one compiled kernel. numba would make one for each literal.
 FIRST: Any = np.int64(2)  # the rows of `spare` that hold vectors

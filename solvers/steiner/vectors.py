@@ -6,7 +6,7 @@ from solvers.negotiation import simd
 from solvers.negotiation.repricing import PriceArrays
 from solvers.negotiation.simd import WIDTH
 from solvers.steiner.tables import NEVER
-from topologies.compiled import Floats, in_place, inlined
+from topologies.support.compiled import Floats, in_place, inlined
 
 
 @inlined

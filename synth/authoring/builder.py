@@ -17,10 +17,10 @@ from synth.model.pattern_reader import CollectiveLike
 from synth.model.problem import pose, require_connected
 from synth.model.schedule import Schedule
 from synth.model.ways import Ways
-from topologies.errors import InputError, quoted
-from topologies.fields import require_whole
 from topologies.network import Network
-from topologies.units import Quantity
+from topologies.support.errors import InputError, quoted
+from topologies.support.fields import require_whole
+from topologies.support.units import Quantity
 
 Rank = int | str
 Chunks = int | Iterable[int]

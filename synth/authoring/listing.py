@@ -12,11 +12,11 @@ from synth.checks.verifier import Verdict, check
 from synth.model.cost import step_costs, transfer_bytes
 from synth.model.folded import FoldedSchedule
 from synth.model.schedule import Schedule, Transfer
-from topologies.compiled import Bools, Ints
-from topologies.errors import InputError, quoted
-from topologies.fields import require_whole
-from topologies.files import FilePath
-from topologies.units import counted, format_size, format_time
+from topologies.support.compiled import Bools, Ints
+from topologies.support.errors import InputError, quoted
+from topologies.support.fields import require_whole
+from topologies.support.files import FilePath
+from topologies.support.units import counted, format_size, format_time
 
 _NAMED = 6  # ranks or ranges, beyond which a text only counts
 

@@ -20,11 +20,11 @@ from synth.model.profile import Profile
 from synth.model.routes import trace
 from synth.model.schedule import Schedule
 from synth.model.ways import Ways
-from topologies.compiled import Ints
-from topologies.errors import InputError, quoted
-from topologies.files import FilePath
 from topologies.network import Network, renumbering
-from topologies.units import Quantity, counted, parse_size
+from topologies.support.compiled import Ints
+from topologies.support.errors import InputError, quoted
+from topologies.support.files import FilePath
+from topologies.support.units import Quantity, counted, parse_size
 
 _UNEVEN = {
     Collective.ALLTOALL: Collective.ALLTOALLV,

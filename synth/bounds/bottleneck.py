@@ -8,9 +8,9 @@ from synth.bounds.cuts import equally_narrow
 from synth.bounds.hardware import Hardware, Kind
 from synth.checks.certificate import Terms, bandwidth_term
 from synth.model.problem import Problem
-from topologies.compiled import Bools, Floats, Ints
 from topologies.structure.common import components
-from topologies.units import counted, format_bandwidth, format_time
+from topologies.support.compiled import Bools, Floats, Ints
+from topologies.support.units import counted, format_bandwidth, format_time
 
 _NAMED = 4
 _PRICED = 0.05  # of the highest price: a cheaper link is left out

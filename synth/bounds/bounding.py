@@ -10,9 +10,9 @@ from synth.model.limits import default_time_limit, effort, time_limit_or
 from synth.model.pattern_reader import CollectiveLike
 from synth.model.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Constants, Groups, Sizes, pose, require_connected
 from synth.model.profile import Profile
-from topologies.files import FilePath
 from topologies.network import Network
-from topologies.units import Quantity
+from topologies.support.files import FilePath
+from topologies.support.units import Quantity
 
 _SECONDS = 25.0  # the time limit for which the search plans its usual work
 

@@ -11,8 +11,8 @@ from synth.checks.certificate.routes import Routes, search
 from synth.checks.certificate.trees import arborescences, spanning_tree
 from synth.model.problem import Problem
 from synth.model.symmetry import link_reversal, problem_symmetry
-from topologies.compiled import Bools, Floats, Ints, compiled
-from topologies.filling import filled
+from topologies.support.compiled import Bools, Floats, Ints, compiled
+from topologies.support.filling import filled
 
 ENTRIES = 400_000  # of one set of columns: beyond this, sources or groups share theirs
 

@@ -9,9 +9,9 @@ from functools import cached_property
 import numpy as np
 
 from synth.model.cluster import Cluster, LinkClass
-from topologies.compiled import Bools, Ints
 from topologies.network import Network
 from topologies.structure.common import components
+from topologies.support.compiled import Bools, Ints
 
 _PART = re.compile(r"(?:^|/)(cpu|socket|numa|pcie|nic|mlx\d|nvswitch)[-_]?\d+$", re.IGNORECASE)
 

@@ -13,8 +13,8 @@ from synth.checks.certificate.payment import edge_costs
 from synth.checks.certificate.routes import Routes, dijkstra
 from synth.model.blocks import BlockPattern, RankSets
 from synth.model.problem import Problem
-from topologies.compiled import Bools, Floats, Ints, compiled
-from topologies.filling import filled
+from topologies.support.compiled import Bools, Floats, Ints, compiled
+from topologies.support.filling import filled
 
 _SHORTER = 1e-7  # is added to each price, so that no tree wanders over free links
 

@@ -11,7 +11,7 @@ from synth.checks.certificate.coupling.node_sets import NodeSets, Pipeline
 from synth.checks.certificate.coupling.steps import Fabric
 from synth.model.blocks import BlockPattern
 from synth.model.problem import Problem
-from topologies.compiled import Bools, Floats, Ints
+from topologies.support.compiled import Bools, Floats, Ints
 
 _ISLANDS = 2  # the most ways to split the ranks into islands
 

@@ -13,9 +13,9 @@ from synth.checks.certificate.coupling.additions import hub_curve
 from synth.checks.certificate.coupling.node_sets import MAX_STAGES, NodeSets, Pipeline
 from synth.checks.certificate.coupling.steps import Fabric
 from synth.model.problem import Problem
-from topologies.compiled import Bools, Floats, Ints
 from topologies.network import Network
 from topologies.structure.common import components
+from topologies.support.compiled import Bools, Floats, Ints
 
 _PIPELINES = 8  # the most that are kept
 _WORK = 30_000  # stages × links that are worth checking, beyond the first two pipelines

@@ -13,7 +13,7 @@ from synth.checks.certificate.coupling import with_coupling
 from synth.checks.certificate.coupling.node_sets import NodeSets
 from synth.model.equivalent import plainest
 from synth.model.problem import Problem
-from topologies.compiled import Floats
+from topologies.support.compiled import Floats
 
 
 @dataclass(frozen=True, eq=False)

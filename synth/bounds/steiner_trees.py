@@ -5,8 +5,8 @@ import numpy as np
 from synth.checks.certificate.steiner import ascend, marked
 from synth.checks.certificate.trees import contract
 from synth.model.blocks import RankSets
-from topologies.compiled import Bools, Floats, Ints, compiled
-from topologies.filling import filled
+from topologies.support.compiled import Bools, Floats, Ints, compiled
+from topologies.support.filling import filled
 
 _OWN_COST = 0.05  # the weight of an edge's cost against what dual ascent has left of it
 

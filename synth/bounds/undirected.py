@@ -7,8 +7,8 @@ only routes that cross from one region straight into the next.
 import numpy as np
 
 from synth.checks.certificate.routes import Routes, dijkstra
-from topologies.compiled import Floats, Ints, compiled
-from topologies.filling import filled
+from topologies.support.compiled import Floats, Ints, compiled
+from topologies.support.filling import filled
 
 
 def tree_uses(routes: Routes, prices: Floats, group: Ints) -> Floats:

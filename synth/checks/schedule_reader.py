@@ -23,12 +23,12 @@ from synth.model.problem import Problem, pose
 from synth.model.profile import LEAST_EFFICIENCY
 from synth.model.schedule import Schedule
 from synth.model.schedule_writer import FORMAT
-from topologies.compiled import Ints
-from topologies.errors import InputError, located, quoted
-from topologies.fields import require_whole
-from topologies.files import FilePath, parse_json, read_bytes
 from topologies.network import Network
 from topologies.readers.synth_json import from_dict
+from topologies.support.compiled import Ints
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.fields import require_whole
+from topologies.support.files import FilePath, parse_json, read_bytes
 
 MAX_BYTES = 4 * 2**30
 

@@ -15,11 +15,11 @@ from synth.checks.certificate import LinkPrices, Price
 from synth.checks.certificate.timed import step_term
 from synth.model.collective import Collective
 from synth.model.problem import Problem, pose, require_connected
-from topologies.compiled import Floats
-from topologies.errors import InputError, located, quoted
-from topologies.files import FilePath, parse_json, read_text, write_text
 from topologies.json_format import to_dict
 from topologies.readers.synth_json import from_dict
+from topologies.support.compiled import Floats
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.files import FilePath, parse_json, read_text, write_text
 
 FORMAT, VERSION = "synth-step-bound", 1
 MOST_RANKS, MOST_LINKS, MOST_STEPS = 128, 8192, 32

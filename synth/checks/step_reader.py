@@ -9,10 +9,10 @@ import numpy as np
 from msgspec import Raw
 
 from synth.model.ways import Ways
-from topologies.compiled import Bools, Ints, compiled, offsets
-from topologies.errors import InputError, located, quoted
-from topologies.files import parse_json
 from topologies.network import Network
+from topologies.support.compiled import Bools, Ints, compiled, offsets
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.files import parse_json
 
 MAX_CHUNKS = 10**18
 

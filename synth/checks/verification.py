@@ -8,9 +8,9 @@ from synth.checks.schedule_reader import MAX_BYTES, load_schedule, parse_schedul
 from synth.checks.verifier import Verdict, check
 from synth.model.errors import InvalidSchedule
 from synth.model.schedule import Schedule
-from topologies.errors import InputError, located
-from topologies.files import FilePath, read_bytes
-from topologies.units import format_time
+from topologies.support.errors import InputError, located
+from topologies.support.files import FilePath, read_bytes
+from topologies.support.units import format_time
 
 _XML = re.compile(rb"[^<{\"]{0,4096}<")  # a tag comes before anything of JSON's
 _STEP_BOUND = re.compile(rb'"format"\s*:\s*"synth-step-bound"')

@@ -45,7 +45,7 @@ def command(
 
 
 def _summary(found: Bound) -> Iterator[str]:
-    from topologies.units import format_time
+    from topologies.support.units import format_time
 
     rows = {"bound": format_time(found.value)}
     rows |= {f"  {name}": format_time(seconds) for name, seconds in found.terms._asdict().items()}

@@ -147,7 +147,7 @@ def _split(values: Sequence[str]) -> list[str]:
 
 def _summary(rows: Sequence[Row]) -> Iterator[str]:
     from synth.studies.comparison.bases import BASES
-    from topologies.units import format_size
+    from topologies.support.units import format_size
 
     for (name, size), same in groupby(rows, lambda row: (row.collective or row.job, row.size)):
         own = list(same)
@@ -177,7 +177,7 @@ def _multiple(value: float | None, least: float, digits: int = 2) -> str:
 
 
 def _times(row: Row, of_best: str) -> dict[str, object]:
-    from topologies.units import format_time
+    from topologies.support.units import format_time
 
     def time(seconds: float | None) -> str:
         return "" if seconds is None else format_time(seconds)
@@ -200,7 +200,7 @@ def _times(row: Row, of_best: str) -> dict[str, object]:
 
 
 def _against_price(row: Row, rivals: Sequence[Row]) -> dict[str, object]:
-    from topologies.units import format_time
+    from topologies.support.units import format_time
 
     planned = row.basis == "iteration"
     return {

@@ -35,7 +35,7 @@ from synth.cli.output import emit, table, warn
 def command(file: str, output: str, as_json: bool, **options: Any) -> None:
     """Write a schedule as MSCCL XML, within the limits of a runtime."""
     from synth.formats.msccl.exporting import export
-    from topologies.units import format_size, format_time
+    from topologies.support.units import format_size, format_time
 
     done = export(file, output, **options)
 

@@ -132,7 +132,7 @@ def _summary(sweep: Sweep, folder: str | None) -> Iterator[str]:
 
 
 def _row(case: Case, healthy: Case) -> dict[str, str]:
-    from topologies.units import format_time
+    from topologies.support.units import format_time
 
     def time(seconds: float | None) -> str:
         return "" if seconds is None else format_time(seconds)

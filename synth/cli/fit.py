@@ -146,7 +146,7 @@ def _summary(found: Fit, saved: Calibration | None) -> Iterator[str]:
 
 
 def _one_run(found: Fit) -> Iterator[str]:
-    from topologies.units import format_bandwidth, format_time
+    from topologies.support.units import format_bandwidth, format_time
 
     rows = {
         "log": f"{found.collective} on {found.ranks} ranks, {len(found.points)} sizes",
@@ -168,7 +168,7 @@ def _one_run(found: Fit) -> Iterator[str]:
 
 
 def _many_runs(found: Fit) -> Iterator[str]:
-    from topologies.units import format_bandwidth, format_time
+    from topologies.support.units import format_bandwidth, format_time
 
     runs = sorted(found.runs, key=lambda run: run.verdict not in ("low", "above"))
     rows = [
@@ -189,7 +189,7 @@ def _many_runs(found: Fit) -> Iterator[str]:
 
 
 def _sizes(found: Fit) -> list[str]:
-    from topologies.units import format_bandwidth, format_size, format_time
+    from topologies.support.units import format_bandwidth, format_size, format_time
 
     rows = [
         {
@@ -207,6 +207,6 @@ def _sizes(found: Fit) -> list[str]:
 
 
 def _reached(found: Fit, ceiling: float) -> str:
-    from topologies.units import format_bandwidth
+    from topologies.support.units import format_bandwidth
 
     return format_bandwidth(ceiling) + (f", {found.busbw / ceiling:.0%} reached" if found.busbw else "")

@@ -57,7 +57,7 @@ def command(
 
 
 def _summary(found: Frontier) -> Iterator[str]:
-    from topologies.units import format_time
+    from topologies.support.units import format_time
 
     header = "steps", "slices", "bandwidth", "in blocks", "cost", "wins at", "status"
     if found.points:
@@ -79,7 +79,7 @@ def _summary(found: Frontier) -> Iterator[str]:
 
 def _row(point: Point, block_seconds: float) -> tuple[object, ...]:
     from synth.studies.frontier.points import BEST_FOUND, fraction
-    from topologies.units import format_time
+    from topologies.support.units import format_time
 
     gap = f", at most {point.gap:.2%} above the optimum" if point.status == BEST_FOUND else ""
     return (
@@ -94,7 +94,7 @@ def _row(point: Point, block_seconds: float) -> tuple[object, ...]:
 
 
 def _sizes(wins: tuple[float, float] | None) -> str:
-    from topologies.units import format_size
+    from topologies.support.units import format_size
 
     if wins is None:
         return "no size"

@@ -76,7 +76,7 @@ def _load(
     **options: Any,
 ) -> Network:
     from topologies import InputError, load
-    from topologies.errors import located, quoted
+    from topologies.support.errors import located, quoted
 
     def ends(text: str) -> tuple[str, str]:
         if text.count(",") != 1:

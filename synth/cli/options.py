@@ -39,8 +39,8 @@ def _check_folder(path: str) -> None:
 
 
 def protect(path: str, formats: tuple[str, ...], names: tuple[str, ...] = ()) -> None:
-    """Declare an output for the rest of the command, as `topologies.outputs.Output` describes it."""
-    from topologies.outputs import Output, declared
+    """Declare an output for the rest of the command, as `topologies.support.outputs.Output` describes it."""
+    from topologies.support.outputs import Output, declared
 
     click.get_current_context().find_root().with_resource(declared(Output(path, formats, names)))
 

@@ -116,7 +116,7 @@ def _write(placement: Placement, files: dict[str, str]) -> list[str]:
 
 
 def _summary(placement: Placement) -> Iterator[str]:
-    from topologies.units import format_size, format_time
+    from topologies.support.units import format_size, format_time
 
     job, cost = placement.job, placement.cost
     rows = {"job": f"{job.describe()}: {job.ranks} ranks"}
@@ -169,7 +169,7 @@ def _summary(placement: Placement) -> Iterator[str]:
 
 def _ranking(ranking: list[Shape]) -> Iterator[str]:
     from synth.placement.planning.device import gibibytes
-    from topologies.units import format_time
+    from topologies.support.units import format_time
 
     yield _note(ranking)
     rows = [

@@ -88,7 +88,7 @@ def command(
 def _summary(planning: Planning) -> Iterator[str]:
     from synth.placement.launch import hosts_and_devices
     from synth.placement.planning.device import gibibytes
-    from topologies.units import counted, format_time
+    from topologies.support.units import counted, format_time
 
     best, device = planning.plans[0], planning.device
     hosts = list(dict.fromkeys(hosts_and_devices(best.network, best.ranks)[0]))
@@ -123,7 +123,7 @@ def _settings(plan: Plan) -> str:
 
 
 def _saving(planning: Planning, seconds: float) -> str:
-    from topologies.units import format_time
+    from topologies.support.units import format_time
 
     saved = 1 - seconds / planning.plans[0].seconds
     text = f"{format_time(seconds)} with verified schedules"
@@ -137,7 +137,7 @@ def _parts(plan: Plan, sender: str) -> list[str]:
     from itertools import zip_longest
 
     from synth.placement.planning.device import gibibytes
-    from topologies.units import format_time
+    from topologies.support.units import format_time
 
     parts = plan.time_parts
     times = {"compute": parts.compute, "recompute": parts.recompute, "optimizer": parts.optimizer}
@@ -159,7 +159,7 @@ def _parts(plan: Plan, sender: str) -> list[str]:
 
 def _row(plan: Plan) -> dict[str, object]:
     from synth.placement.planning.device import gibibytes
-    from topologies.units import format_time
+    from topologies.support.units import format_time
 
     layout = plan.layout
     return {

@@ -55,7 +55,7 @@ def command(
 
 
 def _summary(found: Prediction) -> Iterator[str]:
-    from topologies.units import format_bandwidth
+    from topologies.support.units import format_bandwidth
 
     rows = [
         (

@@ -51,7 +51,7 @@ def command(
     from synth.authoring.pricing import price
     from synth.checks.schedule_reader import load_schedule
     from synth.formats.problem_files import read_size_list, read_sizes
-    from topologies.units import format_time
+    from topologies.support.units import format_time
 
     if source is None and any(getattr(load_network, "keywords", {}).values()):
         raise click.UsageError("the options that complete or damage a network need --network")

@@ -40,7 +40,7 @@ def command(
     if not (fail or fail_node or slow):
         raise click.UsageError("name what failed with --fail, --fail-node or --slow")
     from synth.resilience.failures import Failure, repair
-    from topologies.units import format_time
+    from topologies.support.units import format_time
 
     failure = Failure(
         links=[_ends(text, "--fail") for text in fail], nodes=fail_node, slow=[*map(_slow, slow)]

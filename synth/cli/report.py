@@ -14,7 +14,7 @@ def command(file: str, output: str, time_limit: str | None, as_json: bool) -> No
     from dataclasses import asdict
 
     from synth.formats.report import write_report
-    from topologies.units import format_time
+    from topologies.support.units import format_time
 
     report = write_report(file, output, time_limit=time_limit, progress=progress())
     line = f"wrote {output}: cost {format_time(report.cost)}, lower bound {format_time(report.bound)}"

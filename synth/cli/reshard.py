@@ -50,7 +50,7 @@ def command(
     """
     from synth.model.resharding import reshard
     from synth.studies.resharding import compare_resharding
-    from topologies.units import format_time
+    from topologies.support.units import format_time
 
     if not re.fullmatch(_LENGTHS, shape.strip("()[] ").lower()):
         raise click.BadParameter(f"{shape!r} is not like 4096x1024", param_hint="--shape")
@@ -88,7 +88,7 @@ def _layout(network: Network, option: str, text: str) -> Layout:
     import numpy as np
 
     from synth.model.resharding import Layout
-    from topologies.errors import InputError, located, quoted
+    from topologies.support.errors import InputError, located, quoted
 
     with located(f"{option} {quoted(text)}"):
         if not (match := re.fullmatch(rf"\s*({_LENGTHS})\s*(?:@\s*(\d{{1,9}}))?\s*:(.*)", text.lower())):

@@ -77,7 +77,7 @@ def command(ctx: click.Context, file: str, as_json: bool, **options: Any) -> Non
 
 
 def _summary(done: Run) -> Iterator[str]:
-    from topologies.units import format_size, format_time
+    from topologies.support.units import format_size, format_time
 
     yield "correct: the data equals PyTorch's" if done.correct else f"failed: {done.reason}"
     if done.seconds is None or done.library_seconds is None:

@@ -94,7 +94,7 @@ def _record(result: Result) -> dict[str, Any]:
 
 
 def _against_nccl(result: Result) -> Iterator[tuple[str, str]]:
-    from topologies.units import format_time
+    from topologies.support.units import format_time
 
     if result.nccl and result.gain:
         yield "NCCL", f"{format_time(result.nccl.seconds)} predicted, by {result.nccl.algorithm}"
@@ -104,7 +104,7 @@ def _against_nccl(result: Result) -> Iterator[tuple[str, str]]:
 
 
 def _summary(result: Result) -> Iterator[str]:
-    from topologies.units import format_bandwidth, format_time
+    from topologies.support.units import format_bandwidth, format_time
 
     terms = [f"{name} {format_time(term)}" for name, term in result.proof.terms._asdict().items() if term]
     yield from table(

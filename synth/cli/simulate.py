@@ -36,7 +36,7 @@ def command(
 ) -> None:
     """Time a schedule on links that are shared max-min fairly."""
     from synth.simulator import simulate
-    from topologies.units import format_size, format_time
+    from topologies.support.units import format_size, format_time
 
     switching = switching or ("cut-through" if packet is None else "store-and-forward")
     result = simulate(

@@ -34,7 +34,7 @@ def show(
 ) -> None:
     """Print the ranges. With `output`, write each one's schedule under that name with its number."""
     from synth.studies.size_ranges import size_ranges
-    from topologies.errors import InputError
+    from topologies.support.errors import InputError
 
     spec = dict(spec)
     if spec.pop("sizes") is not None:
@@ -73,7 +73,7 @@ def _record(one: SizeRange, file: str | None) -> dict[str, Any]:
 
 
 def _summary(found: SizeRanges, files: Sequence[str | None]) -> Iterator[str]:
-    from topologies.units import format_size, format_time
+    from topologies.support.units import format_size, format_time
 
     def sizes(one: SizeRange | TextbookRange) -> str:
         return f"{format_size(one.start)} to {format_size(one.stop)}"

@@ -80,7 +80,7 @@ def _list(as_json: bool) -> None:
 
 
 def _summary(network: Network, counts: dict[str, int]) -> Iterator[str]:
-    from topologies.units import format_bandwidth, format_time
+    from topologies.support.units import format_bandwidth, format_time
 
     yield f"{network.name}: " + ", ".join(f"{what} {count:,}" for what, count in counts.items() if count)
     columns = (network.is_rank[network.src] * 1 + network.is_rank[network.dst], network.lanes)

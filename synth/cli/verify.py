@@ -18,7 +18,7 @@ def command(ctx: click.Context, file: str, as_json: bool) -> None:
     A schedule's cost, and the bound that its prices prove, are recomputed. Exits 1 if FILE is invalid.
     """
     from synth.checks.verification import verify
-    from topologies.units import format_time
+    from topologies.support.units import format_time
 
     verdict = verify(file)
 

@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Sequence
 from itertools import dropwhile
 
-from topologies import tables
-from topologies.errors import InputError, located, quoted
-from topologies.files import FilePath, decode_json, read_text
-from topologies.pasted import cleaned, line_starting
-from topologies.units import parse_size
+from topologies.support import tables
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.files import FilePath, decode_json, read_text
+from topologies.support.pasted import cleaned, line_starting
+from topologies.support.units import parse_size
 
 Row = tuple[int, list[str]]  # a line number and its cells
 

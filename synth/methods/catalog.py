@@ -13,7 +13,7 @@ from synth.methods.engine.formulation import Draft
 from synth.methods.engine.starts import WarmStart
 from synth.methods.pipelining import PIPELINED, pipelined_baselines
 from synth.methods.portfolio import Candidate, Portfolio
-from topologies.errors import InputError, quoted, suggestion
+from topologies.support.errors import InputError, quoted, suggestion
 
 METHODS = ("engine", *NAMES, *(PIPELINED + name for name in NAMES))
 

@@ -16,7 +16,7 @@ from synth.model.limits import Limits
 from synth.model.moves import Moves, assemble, moves_of
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
-from topologies.compiled import Floats, offsets
+from topologies.support.compiled import Floats, offsets
 
 PIPELINED = "pipelined-"
 

@@ -19,7 +19,7 @@ from synth.model.moves import Moves, assemble, moves_of
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 from synth.model.ways import Ways
-from topologies.compiled import Floats, Ints, spans
+from topologies.support.compiled import Floats, Ints, spans
 
 _FINENESS = 48  # slices of a shard for each slice of the even collective, to which all cuts are rounded
 

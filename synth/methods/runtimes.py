@@ -19,8 +19,8 @@ from synth.model.fabric import Fabric
 from synth.model.limits import Limits
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
-from topologies.errors import InputError, quoted
 from topologies.network import Network
+from topologies.support.errors import InputError, quoted
 
 
 class Capabilities(NamedTuple):

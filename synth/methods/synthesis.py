@@ -40,11 +40,11 @@ from synth.model.problem import (
 )
 from synth.model.profile import Profile
 from synth.model.schedule import Schedule
-from topologies.errors import InputError
-from topologies.fields import require_whole
-from topologies.files import FilePath
 from topologies.network import Network
-from topologies.units import Quantity
+from topologies.support.errors import InputError
+from topologies.support.fields import require_whole
+from topologies.support.files import FilePath
+from topologies.support.units import Quantity
 
 _SHORTCUT_LOSS = 0.01  # the most that slower or longer links may cost a schedule, by being there
 _AS_GOOD = 0.015  # above the bound: beyond this, a pattern is also solved as a built-in collective

@@ -12,10 +12,10 @@ import numpy as np
 
 from synth.model.collective import Listed, Who
 from synth.model.pattern import Pattern
-from topologies.compiled import Bools, Floats, Ints, offsets, spans
-from topologies.errors import InputError, quoted, suggestion
-from topologies.files import FilePath, write_text
-from topologies.units import Quantity, counted
+from topologies.support.compiled import Bools, Floats, Ints, offsets, spans
+from topologies.support.errors import InputError, quoted, suggestion
+from topologies.support.files import FilePath, write_text
+from topologies.support.units import Quantity, counted
 
 FORMAT = "synth-pattern"
 MAX_BLOCKS = 2**20

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 
 from topologies.accelerators import GPUS, PCIE_X16, GpuModel
-from topologies.compiled import Bools, Ints
 from topologies.network import Medium, Network
+from topologies.support.compiled import Bools, Ints
 
 _FASTER_THAN_A_NIC = 150e9
 _PCIE_RATES = [PCIE_X16[generation] / part for generation in (3, 4, 5, 6) for part in (1, 2, 4, 8, 16)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from enum import Enum, StrEnum, auto
 
-from topologies.errors import InputError, quoted
+from topologies.support.errors import InputError, quoted
 
 
 class Who(Enum):

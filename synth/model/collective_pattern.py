@@ -8,7 +8,7 @@ from synth.model.blocks import BlockPattern
 from synth.model.collective import parse_collective
 from synth.model.pattern_reader import rank_ids
 from synth.model.problem import DEFAULT_SIZE, Sizes, sized_pattern
-from topologies.units import Quantity
+from topologies.support.units import Quantity
 
 
 def collective_pattern(

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from synth.model.routes import Traced, trace
-from topologies.compiled import Bools, Floats, Ints, compiled
-from topologies.filling import filled
+from topologies.support.compiled import Bools, Floats, Ints, compiled
+from topologies.support.filling import filled
 
 if TYPE_CHECKING:
     from synth.model.schedule import Schedule

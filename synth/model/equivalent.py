@@ -16,7 +16,7 @@ from synth.model.collective import Collective
 from synth.model.moves import assemble, moves_of
 from synth.model.problem import Problem, separated
 from synth.model.schedule import Schedule
-from topologies.compiled import Floats, Ints, spans
+from topologies.support.compiled import Floats, Ints, spans
 
 _WHOLE = -1  # in place of a block's number: it is cut like the whole buffer of an AllReduce
 

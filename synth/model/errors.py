@@ -1,6 +1,6 @@
 """The answers that are not a result. Bad input raises `topologies.InputError`."""
 
-from topologies.errors import InputError as InputError
+from topologies.support.errors import InputError as InputError
 
 
 class InvalidSchedule(InputError):

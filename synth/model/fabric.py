@@ -9,9 +9,9 @@ import numpy as np
 from synth.model.moves import assemble, moves_of
 from synth.model.schedule import Schedule
 from synth.model.ways import Ways
-from topologies.compiled import Floats, Ints, compiled, offsets
-from topologies.errors import InputError
 from topologies.network import Network
+from topologies.support.compiled import Floats, Ints, compiled, offsets
+from topologies.support.errors import InputError
 
 MAX_ENTRIES = 2**26  # ranks times nodes
 

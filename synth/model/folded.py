@@ -17,8 +17,8 @@ from synth.model.problem import Problem
 from synth.model.routes import trace
 from synth.model.schedule import Schedule, Transfer
 from synth.model.ways import Ways
-from topologies.compiled import Ints, offsets, spans
-from topologies.errors import InputError, quoted
+from topologies.support.compiled import Ints, offsets, spans
+from topologies.support.errors import InputError, quoted
 from topologies.symmetry import FreeGroup
 from topologies.symmetry.free import only_identity_fixes
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from synth.model.moves import assemble, moves_of, piece_cuts
 from synth.model.schedule import Schedule
-from topologies.compiled import Ints, offsets
+from topologies.support.compiled import Ints, offsets
 
 
 def contiguous(schedule: Schedule, most_pieces: float = math.inf) -> Schedule:

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from synth.model.memory import memory_limit, require_memory
 from synth.model.problem import Problem
-from topologies.errors import InputError
-from topologies.fields import require_whole
-from topologies.units import Quantity, parse_time
+from topologies.support.errors import InputError
+from topologies.support.fields import require_whole
+from topologies.support.units import Quantity, parse_time
 
 MAX_DELIVERIES = 8192**2
 _FINISHING_SECONDS = 8e-8  # for each delivery; an AlltoAll's blocks take several steps each

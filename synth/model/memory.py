@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from synth.model.errors import OutOfMemory
-from topologies.units import format_size
+from topologies.support.units import format_size
 
 _CONTROL_GROUP = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _UNCHECKED = 2**28  # bytes

@@ -6,7 +6,7 @@ import numpy as np
 
 from synth.model.routes import Traced, trace
 from synth.model.schedule import Schedule
-from topologies.compiled import Ints, offsets, spans
+from topologies.support.compiled import Ints, offsets, spans
 
 STEP, SENDER, RECEIVER, OPERATION = range(4)
 COPY, ADD, JOIN = range(3)  # a tree that joins and copies is one COPY, then a JOIN for each further sender

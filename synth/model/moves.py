@@ -9,7 +9,7 @@ import numpy as np
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 from synth.model.ways import Ways
-from topologies.compiled import Bools, Ints, compiled, offsets, spans
+from topologies.support.compiled import Bools, Ints, compiled, offsets, spans
 
 
 class Moves(NamedTuple):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from synth.model.collective import Who
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 EVERYONE, NOBODY, LISTED = -1, -2, -3  # in place of a position
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from synth.model.blocks import FORMAT, MAX_BLOCKS, Block, BlockPattern, RankSets, require_room
 from synth.model.collective import Collective, Listed, parse_collective
-from topologies.errors import InputError, located, quoted
-from topologies.fields import Fields, require_format
-from topologies.files import FilePath, decode_json, read_text
-from topologies.pasted import cleaned
-from topologies.units import parse_size
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.fields import Fields, require_format
+from topologies.support.files import FilePath, decode_json, read_text
+from topologies.support.pasted import cleaned
+from topologies.support.units import parse_size
 
 CollectiveLike = str | os.PathLike[str] | BlockPattern
 """A collective's name, a pattern, or a pattern's file."""

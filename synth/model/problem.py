@@ -16,12 +16,12 @@ from synth.model.collective import Collective, Listed, Who
 from synth.model.pattern import Pattern
 from synth.model.pattern_reader import CollectiveLike, resolved
 from synth.model.profile import Profile
-from topologies.compiled import Bools, Floats, Ints, compiled
-from topologies.errors import InputError, quoted
-from topologies.files import FilePath
-from topologies.filling import filled
 from topologies.network import Network
-from topologies.units import Quantity, parse_size, parse_time
+from topologies.support.compiled import Bools, Floats, Ints, compiled
+from topologies.support.errors import InputError, quoted
+from topologies.support.files import FilePath
+from topologies.support.filling import filled
+from topologies.support.units import Quantity, parse_size, parse_time
 
 DEFAULT_SIZE = "100MB"
 DEFAULT_GAMMA = 1e-12

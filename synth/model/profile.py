@@ -10,12 +10,12 @@ import msgspec
 import numpy as np
 
 from synth.model.cluster import Cluster, LinkClass
-from topologies.compiled import Floats
-from topologies.errors import InputError, located, quoted
-from topologies.fields import Fields, require_format
-from topologies.files import FilePath, decode_json, read_text, write_text
 from topologies.network import Network
-from topologies.units import parse_time
+from topologies.support.compiled import Floats
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.fields import Fields, require_format
+from topologies.support.files import FilePath, decode_json, read_text, write_text
+from topologies.support.units import parse_time
 
 FORMAT = "synth-profile"
 LINKS = ("nvlink", "pcie", "fabric")

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 
 from synth.model.blocks import BlockPattern, RankSets, require_room
-from topologies.compiled import Ints
-from topologies.errors import InputError, quoted, suggestion
-from topologies.fields import require_whole
-from topologies.units import Quantity, parse_size
+from topologies.support.compiled import Ints
+from topologies.support.errors import InputError, quoted, suggestion
+from topologies.support.fields import require_whole
+from topologies.support.units import Quantity, parse_size
 
 _PLACEMENT = re.compile(
     r"(?:s|shard) ?\(?(?:dim ?= ?)?(-?\d{1,3})\)?|(r|replicate)(?:\(\))?|(p|partial)(?:\((?:sum)?\))?"

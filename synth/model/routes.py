@@ -6,8 +6,8 @@ import numpy as np
 
 from synth.model.problem import Problem
 from synth.model.ways import Ways
-from topologies.compiled import Bools, Floats, Ints, compiled
-from topologies.filling import filled
+from topologies.support.compiled import Bools, Floats, Ints, compiled
+from topologies.support.filling import filled
 
 SHORT, OUTSIDE, OTHER_GROUP, REPEATS, NO_LINK, BLOCKED, MIXED, OWN_END, MEETS, FORK, JOIN = range(1, 12)
 REASONS = {

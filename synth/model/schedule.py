@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from synth.model.problem import Problem
 from synth.model.schedule_writer import save_schedule
 from synth.model.ways import Ways
-from topologies.compiled import Bools, Floats, Ints
-from topologies.files import FilePath
+from topologies.support.compiled import Bools, Floats, Ints
+from topologies.support.files import FilePath
 
 if TYPE_CHECKING:
     from topologies.symmetry import FreeGroup

@@ -10,9 +10,9 @@ import numpy as np
 
 from synth.model.cost import cost
 from synth.model.origin import Origin
-from topologies.compiled import Bools, Ints, compiled, inlined, offsets
-from topologies.files import FilePath, writing
 from topologies.json_format import to_dict
+from topologies.support.compiled import Bools, Ints, compiled, inlined, offsets
+from topologies.support.files import FilePath, writing
 
 if TYPE_CHECKING:
     from synth.model.schedule import Schedule

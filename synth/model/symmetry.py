@@ -8,7 +8,7 @@ import numpy as np
 
 from synth.model.blocks import BlockPattern
 from synth.model.problem import Problem
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 from topologies.symmetry import Symmetry, free_generators, free_group, symmetry
 from topologies.symmetry.graph import Arcs, classes
 

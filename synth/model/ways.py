@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from topologies.compiled import Ints, compiled, offsets, spans
+from topologies.support.compiled import Ints, compiled, offsets, spans
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ from synth.model.cluster import Cluster
 from synth.model.memory import require_memory
 from synth.model.problem import pose, require_connected
 from synth.nccl.model.programs import MORE_PROGRAMS, messages
-from topologies.compiled import Floats, Ints
 from topologies.network import Network
+from topologies.support.compiled import Floats, Ints
 
 MOST_PROVED = 512  # ranks, above which the full bound takes too long, and `cut_seconds` serves
 _EFFORT = 0.2

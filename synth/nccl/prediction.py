@@ -21,10 +21,10 @@ from synth.nccl.ceiling import MOST_PROVED, cut_seconds, program_bound
 from synth.nccl.model import NcclModel
 from synth.nccl.model.programs import bus_factor, parse_program
 from synth.plotting import plot
-from topologies.errors import InputError
-from topologies.files import FilePath
 from topologies.network import Network
-from topologies.units import Quantity, format_size, parse_range, parse_size
+from topologies.support.errors import InputError
+from topologies.support.files import FilePath
+from topologies.support.units import Quantity, format_size, parse_range, parse_size
 
 DEFAULT_SIZES = "8B..8GiB"
 _BOUND_SECONDS = 3.0

@@ -15,12 +15,12 @@ from synth.placement.jobs import Job, fitted_job
 from synth.placement.jobs.frameworks import Framework
 from synth.placement.pool import RankPool
 from synth.placement.task import Task
-from topologies.compiled import Ints
-from topologies.errors import InputError, located, quoted
-from topologies.fields import require_whole
-from topologies.files import FilePath
 from topologies.network import Network
-from topologies.units import Quantity
+from topologies.support.compiled import Ints
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.fields import require_whole
+from topologies.support.files import FilePath
+from topologies.support.units import Quantity
 
 
 def require_network(network: Network) -> None:

@@ -16,8 +16,8 @@ import numpy as np
 from solvers.budget import Budget
 from synth.placement.estimate import Estimates
 from synth.placement.phase_solver import AT_ONCE, PhaseSolver
-from topologies.compiled import Floats, Ints
-from topologies.units import format_time
+from topologies.support.compiled import Floats, Ints
+from topologies.support.units import format_time
 
 _ESTIMATED, _BOUNDED, _SOLVED = range(3)
 _GAIN = 0.01

@@ -11,7 +11,7 @@ from synth.placement.jobs.job import SENDRECV
 from synth.placement.partitions import NetworkPartition
 from synth.placement.pool import Matrix
 from synth.placement.task import Stage, Task
-from topologies.compiled import Floats
+from topologies.support.compiled import Floats
 
 _LEVELS = 512  # steps of the logarithm of a part's size
 _ROUNDING = 1 - 1e-6  # distances are held in single precision

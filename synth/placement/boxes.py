@@ -10,8 +10,8 @@ from scipy.optimize import linear_sum_assignment
 from synth.placement.layouts import divisors, splits
 from synth.placement.orders import cluster_order, compact_set
 from synth.placement.pool import RankPool
-from topologies.compiled import Ints
 from topologies.structure import Grid
+from topologies.support.compiled import Ints
 
 _MOST_SHAPES = 24
 _MOST_HOLES = 0.2

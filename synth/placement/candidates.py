@@ -11,7 +11,7 @@ from synth.placement.layouts import BoxLayout, assignments, dealt
 from synth.placement.orders import grown_order
 from synth.placement.task import Task
 from synth.placement.usual import in_order
-from topologies.compiled import Ints
+from topologies.support.compiled import Ints
 
 _MOST_EXHAUSTIVE = math.factorial(8)
 _MOST_LAYOUTS = 8000

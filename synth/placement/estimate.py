@@ -12,7 +12,7 @@ from synth.model.pattern import Pattern
 from synth.placement.partitions import NetworkPartition, cables
 from synth.placement.pool import RankPool
 from synth.placement.task import Stage, Task
-from topologies.compiled import Floats, Ints, offsets
+from topologies.support.compiled import Floats, Ints, offsets
 
 
 class Estimates(NamedTuple):

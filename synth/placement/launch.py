@@ -13,8 +13,8 @@ import numpy as np
 
 from synth.placement.jobs import Job
 from topologies.accelerators import TPUS
-from topologies.errors import InputError, quoted
 from topologies.network import Network
+from topologies.support.errors import InputError, quoted
 
 _HOST_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 _GPU = re.compile(r"gpu[-_ ]?([0-9]{1,4})$", re.IGNORECASE)

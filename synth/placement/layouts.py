@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topologies.compiled import Ints
+from topologies.support.compiled import Ints
 
 Factors = tuple[tuple[int, ...], ...]
 

@@ -14,7 +14,7 @@ from solvers.placement import placement_cost
 from synth.placement.estimate import Estimator
 from synth.placement.pool import RankPool
 from synth.placement.task import Task
-from topologies.compiled import Ints, offsets
+from topologies.support.compiled import Ints, offsets
 
 _WORK = 6e9  # in the units of `Estimator.work`
 _MOVES_PER_SLOT = 600  # in one run

@@ -3,7 +3,7 @@
 import numpy as np
 
 from synth.placement.pool import RankPool
-from topologies.compiled import Ints
+from topologies.support.compiled import Ints
 
 _SAMPLE = 512
 

@@ -11,8 +11,8 @@ from scipy import sparse
 
 from synth.placement.orders import grown_order
 from synth.placement.pool import RankPool
-from topologies.compiled import Floats, Ints
 from topologies.structure import Grid
+from topologies.support.compiled import Floats, Ints
 
 _MOST = 256
 _ALL_CUTS_UP_TO = 8

@@ -14,7 +14,7 @@ from synth.methods.synthesis import solve
 from synth.model.problem import Problem, separated
 from synth.nccl.model import nccl_time
 from synth.placement.task import Task
-from topologies.compiled import Ints
+from topologies.support.compiled import Ints
 
 Request = tuple[int, Ints]  # the number of a stage, and a placement
 _Answer = TypeVar("_Answer")

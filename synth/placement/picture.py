@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from synth.plotting import plot
-from topologies.compiled import Ints
-from topologies.files import FilePath
 from topologies.network import Network
 from topologies.structure import grid, levels
-from topologies.units import format_time
+from topologies.support.compiled import Ints
+from topologies.support.files import FilePath
+from topologies.support.units import format_time
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -19,11 +19,11 @@ from synth.placement.result import Phase, Placement
 from synth.placement.search import PlacementSearch
 from synth.placement.task import Task
 from synth.placement.usual import usual_placements
-from topologies.compiled import Ints
-from topologies.errors import located
-from topologies.files import FilePath
 from topologies.network import Network
-from topologies.units import Quantity
+from topologies.support.compiled import Ints
+from topologies.support.errors import located
+from topologies.support.files import FilePath
+from topologies.support.units import Quantity
 
 
 def place(

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from synth.checks.certificate.routes import Arcs, Routes
 from synth.model.memory import require_memory
-from topologies.compiled import Bools, Floats, Ints
 from topologies.network import Network
 from topologies.structure import Grid, Levels, grid, levels
 from topologies.structure.canonical import canonical_order, reordered
+from topologies.support.compiled import Bools, Floats, Ints
 
 Matrix = NDArray[np.float32]
 

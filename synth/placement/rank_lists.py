@@ -3,12 +3,12 @@
 import re
 from collections import defaultdict
 
-from topologies.errors import InputError, located, quoted
-from topologies.fields import require_format
-from topologies.files import FilePath, decode_json, read_text
 from topologies.network import MAX_NODES, Network
-from topologies.pasted import cleaned
 from topologies.readers import hostlist
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.fields import require_format
+from topologies.support.files import FilePath, decode_json, read_text
+from topologies.support.pasted import cleaned
 
 _FORMAT = "synth-placement"
 

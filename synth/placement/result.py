@@ -12,8 +12,8 @@ from synth.model.schedule import Schedule
 from synth.placement import launch
 from synth.placement.jobs import Job
 from synth.placement.sbatch import sbatch_script
-from topologies.files import FilePath, write_text
 from topologies.network import Network
+from topologies.support.files import FilePath, write_text
 
 
 @dataclass(frozen=True, eq=False)

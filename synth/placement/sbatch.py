@@ -8,8 +8,8 @@ from synth.placement.flags import flags
 from synth.placement.jobs.frameworks import Framework
 from synth.placement.jobs.transformer import Transformer
 from synth.placement.launch import devices_by_host, hosts_and_devices
-from topologies.errors import InputError
 from topologies.network import Network
+from topologies.support.errors import InputError
 
 _SCRIPT = """\
 #!/bin/bash

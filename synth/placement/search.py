@@ -16,7 +16,7 @@ from synth.placement.partitions import NetworkPartition
 from synth.placement.phase_solver import NcclSolver, PhaseSolver
 from synth.placement.task import Task
 from synth.placement.tidy import WORTH_DISORDER, tidied
-from topologies.compiled import Ints
+from topologies.support.compiled import Ints
 
 _COARSE_PARTITIONS = 16
 _MOST_ANNEALED_GRID = 128  # ranks; on larger whole grids, schedules without symmetry lose more than they gain

@@ -24,10 +24,10 @@ from synth.placement.planning.device import accelerator_of, device_of, gibibytes
 from synth.placement.planning.planner import planned_layout, pricing_of
 from synth.placement.planning.search import LayoutSearch
 from synth.placement.task import Task
-from topologies.errors import InputError
-from topologies.files import FilePath
 from topologies.network import Network
-from topologies.units import Quantity
+from topologies.support.errors import InputError
+from topologies.support.files import FilePath
+from topologies.support.units import Quantity
 
 MAX_SHAPES = 2000
 _SYNTHESIZED = 12

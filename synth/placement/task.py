@@ -14,7 +14,7 @@ from synth.model.pattern import Pattern
 from synth.model.problem import Problem
 from synth.placement.jobs import Job, Traffic
 from synth.placement.pool import RankPool
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 
 class Stage(NamedTuple):

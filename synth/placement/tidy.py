@@ -3,7 +3,7 @@
 import numpy as np
 
 from synth.placement.pool import RankPool
-from topologies.compiled import Ints
+from topologies.support.compiled import Ints
 
 WORTH_DISORDER = 0.01  # the least gain for which a natural order is given up
 

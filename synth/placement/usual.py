@@ -10,7 +10,7 @@ from synth.placement.jobs.job import SENDRECV
 from synth.placement.layouts import BoxLayout, dealt
 from synth.placement.orders import cluster_order, grown_order
 from synth.placement.task import Task
-from topologies.compiled import Ints
+from topologies.support.compiled import Ints
 
 # Megatron-LM's default order, tp-cp-ep-dp-pp, with the other names that the dimensions go by.
 _MEGATRON = (

@@ -25,10 +25,10 @@ from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 from synth.running.layout import direct_pairs, members
 from synth.running.namespaces import BURST, Wiring
-from topologies.compiled import Floats
-from topologies.errors import InputError, quoted
 from topologies.network import Network
-from topologies.units import format_bandwidth
+from topologies.support.compiled import Floats
+from topologies.support.errors import InputError, quoted
+from topologies.support.units import format_bandwidth
 
 MAX_NODES = 256
 MAX_LINKS = 4096

@@ -20,7 +20,7 @@ from synth.model.messages import messages
 from synth.model.schedule import Schedule
 from synth.running.layout import Splits, TensorLayout, members, rows_of_blocks, team
 from synth.running.rank_program import RankProgram, Receive, Region, Send, compile_rank
-from topologies.errors import InputError, quoted
+from topologies.support.errors import InputError, quoted
 
 OPERATIONS = {"sum": torch.add, "avg": torch.add, "min": torch.minimum, "max": torch.maximum}
 

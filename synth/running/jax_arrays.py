@@ -16,8 +16,8 @@ from synth.model.layout import sorted_by_journey
 from synth.model.schedule import Schedule
 from synth.running.layout import members
 from synth.running.permutations import Permutations, permutations
-from topologies.errors import InputError
-from topologies.files import FilePath
+from topologies.support.errors import InputError
+from topologies.support.files import FilePath
 
 if TYPE_CHECKING:
     from jax import Array

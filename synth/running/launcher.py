@@ -22,7 +22,7 @@ from typing import Any, cast
 
 from synth.running import namespaces
 from synth.running.namespaces import Wiring
-from topologies.errors import InputError
+from topologies.support.errors import InputError
 
 _CALLER = 0  # the standard input: a pipe that is never written to, and is ready when the caller has gone
 _GRACE = 1.0  # seconds in which the other ranks notice a failure, so that its cause can be told from them

@@ -9,8 +9,8 @@ from synth.model.blocks import BlockPattern
 from synth.model.collective import Listed, Who
 from synth.model.pattern import Pattern
 from synth.model.problem import Problem
-from topologies.compiled import Ints, spans
-from topologies.errors import InputError, quoted
+from topologies.support.compiled import Ints, spans
+from topologies.support.errors import InputError, quoted
 
 Span = tuple[int, int]  # half-open, in elements
 Splits = Sequence[Sequence[int]] | Sequence[int] | np.ndarray

@@ -14,7 +14,7 @@ from ipaddress import IPv4Address
 from pathlib import Path
 from typing import NamedTuple
 
-from topologies.errors import InputError
+from topologies.support.errors import InputError
 
 INTERFACE = "cable0"  # every node has it, and each of a node's interfaces has the node's one address
 BURST = 2 * 9014  # the bytes that an idle link lets through at once: two frames

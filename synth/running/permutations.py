@@ -10,7 +10,7 @@ import numpy as np
 from synth.model.messages import Message, messages
 from synth.model.schedule import Schedule
 from synth.running.layout import TensorLayout, members
-from topologies.compiled import Ints
+from topologies.support.compiled import Ints
 
 Pair = tuple[int, int]
 

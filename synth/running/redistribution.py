@@ -12,7 +12,7 @@ from synth.model.resharding import Resharding
 from synth.model.schedule import Schedule
 from synth.running.layout import members, require_processes
 from synth.running.tensors import execute
-from topologies.errors import InputError, quoted
+from topologies.support.errors import InputError, quoted
 
 if TYPE_CHECKING:
     from torch import Tensor

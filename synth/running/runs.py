@@ -14,9 +14,9 @@ from synth.running.launcher import RankFailed, launch
 from synth.running.layout import members
 from synth.running.namespaces import unshare_command
 from synth.running.results import Run
-from topologies.errors import InputError, quoted
-from topologies.files import FilePath
-from topologies.units import Quantity, format_size, parse_size, parse_time
+from topologies.support.errors import InputError, quoted
+from topologies.support.files import FilePath
+from topologies.support.units import Quantity, format_size, parse_size, parse_time
 
 MAX_PROCESSES = 128
 USUAL_SIZE = 4e6

@@ -8,8 +8,8 @@ from weakref import WeakKeyDictionary
 from synth.checks.verification import valid_schedule
 from synth.model.schedule import Schedule
 from synth.running.layout import Splits, require_processes
-from topologies.errors import InputError
-from topologies.files import FilePath
+from topologies.support.errors import InputError
+from topologies.support.files import FilePath
 
 if TYPE_CHECKING:
     from torch import Tensor

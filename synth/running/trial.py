@@ -23,8 +23,8 @@ from synth.running.layout import members, require_processes, team
 from synth.running.listed_trial import direct_sends, held_blocks
 from synth.running.results import Outcome
 from synth.running.tensors import execute
-from topologies.compiled import Ints
-from topologies.errors import InputError, quoted
+from topologies.support.compiled import Ints
+from topologies.support.errors import InputError, quoted
 
 _EXACT = 2**24  # float32 holds every whole number up to here, so the order of additions cannot matter
 _ELEMENT = 4

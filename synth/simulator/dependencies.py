@@ -4,7 +4,7 @@ import numpy as np
 
 from synth.model.schedule import Schedule
 from synth.simulator.traffic import ends, run_numbers, runs
-from topologies.compiled import Bools, Ints, compiled
+from topologies.support.compiled import Bools, Ints, compiled
 
 
 def dependencies(schedule: Schedule) -> tuple[Ints, Ints, Bools]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from synth.model.schedule import Schedule
 from synth.model.ways import Ways
-from topologies.compiled import Bools, Floats, Ints, compiled
+from topologies.support.compiled import Bools, Floats, Ints, compiled
 
 
 def hashed(schedule: Schedule, seed: int) -> Schedule:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topologies.compiled import Floats, Ints, compiled, inlined, offsets
+from topologies.support.compiled import Floats, Ints, compiled, inlined, offsets
 
 _WAITING, _READY, _FLOWING, _LANDING = range(4)
 _TIE = 1e-11  # times and rates that differ by less than this fraction are equal

@@ -13,11 +13,11 @@ from synth.simulator.ecmp import hashed
 from synth.simulator.tasks import require_within_limit, timeline
 from synth.simulator.trace import write_trace
 from synth.simulator.traffic import hops
-from topologies.compiled import Floats
-from topologies.errors import InputError, quoted
-from topologies.files import FilePath
-from topologies.outputs import require_apart
-from topologies.units import Quantity, parse_size
+from topologies.support.compiled import Floats
+from topologies.support.errors import InputError, quoted
+from topologies.support.files import FilePath
+from topologies.support.outputs import require_apart
+from topologies.support.units import Quantity, parse_size
 
 _BUSIEST = 5
 

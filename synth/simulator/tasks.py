@@ -13,8 +13,8 @@ from synth.model.schedule import Schedule
 from synth.simulator.dependencies import dependencies
 from synth.simulator.flows import Tasks, run
 from synth.simulator.traffic import WayLinks, ends, hops, run_numbers, runs
-from topologies.compiled import Bools, Floats, Ints, offsets
-from topologies.errors import InputError
+from topologies.support.compiled import Bools, Floats, Ints, offsets
+from topologies.support.errors import InputError
 
 MAX_HOPS = 20_000_000
 MAX_TRACED = 2_000_000

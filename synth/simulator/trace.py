@@ -11,8 +11,8 @@ import numpy as np
 from synth.model.cost import transfer_bytes
 from synth.model.schedule import Schedule
 from synth.simulator.traffic import run_numbers
-from topologies.compiled import Floats
-from topologies.files import FilePath, writing
+from topologies.support.compiled import Floats
+from topologies.support.files import FilePath, writing
 
 
 def write_trace(schedule: Schedule, starts: Floats, ends: Floats, path: FilePath) -> None:

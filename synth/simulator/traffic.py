@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from synth.model.schedule import Schedule
-from topologies.compiled import Ints, offsets, spans
+from topologies.support.compiled import Ints, offsets, spans
 
 
 class WayLinks(NamedTuple):

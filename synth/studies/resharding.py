@@ -11,9 +11,9 @@ from synth.methods.synthesis import solve
 from synth.model.limits import default_time_limit, effort, time_limit_or
 from synth.model.problem import pose, require_connected, separated
 from synth.model.resharding import Resharding
-from topologies.fields import require_whole
 from topologies.network import Network
-from topologies.units import Quantity
+from topologies.support.fields import require_whole
+from topologies.support.units import Quantity
 
 
 def compare_resharding(

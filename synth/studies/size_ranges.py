@@ -24,11 +24,11 @@ from synth.model.pattern_reader import CollectiveLike, resolved
 from synth.model.problem import DEFAULT_GAMMA, Constants, Groups, Problem, pose, require_connected
 from synth.model.profile import Profile
 from synth.studies.envelope import CostLine, Envelope
-from topologies.errors import InputError
-from topologies.fields import require_whole
-from topologies.files import FilePath
 from topologies.network import Network
-from topologies.units import Quantity, format_size, parse_range, parse_size
+from topologies.support.errors import InputError
+from topologies.support.fields import require_whole
+from topologies.support.files import FilePath
+from topologies.support.units import Quantity, format_size, parse_range, parse_size
 
 _SAMPLES_PER_DECADE = 2
 _MOST_SAMPLES = 33

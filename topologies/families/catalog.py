@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from topologies.accelerators import TPUS, model_in
 from topologies.builder import Builder
-from topologies.errors import InputError
 from topologies.families import clos, direct, gpus, sites, switched
 from topologies.families.spec import Spec
 from topologies.network import Network
 from topologies.readers.machine import Machine
 from topologies.settings import Settings
+from topologies.support.errors import InputError
 
 if TYPE_CHECKING:
-    from topologies.compiled import Ints
+    from topologies.support.compiled import Ints
 
 COMMON_OPTIONS = ("bandwidth", "latency", "forwards", "multicast", "reduces", "host", *sites.OPTIONS)
 

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from topologies.builder import Builder, check_size
-from topologies.errors import InputError
 from topologies.families.ports import Ports, add_ports
 from topologies.families.spec import Spec
-from topologies.units import counted
+from topologies.support.errors import InputError
+from topologies.support.units import counted
 
 if TYPE_CHECKING:
-    from topologies.compiled import Ints
+    from topologies.support.compiled import Ints
 
 OPTIONS = ("radix", "tiers", "taper", "rails", "access")
 _RADIX = 64

@@ -11,14 +11,14 @@ import numpy as np
 
 from topologies.accelerators import TpuModel
 from topologies.builder import Builder, check_size
-from topologies.errors import InputError
 from topologies.families.ports import add_direct
 from topologies.families.spec import Spec
 from topologies.network import Medium
-from topologies.units import format_bandwidth
+from topologies.support.errors import InputError
+from topologies.support.units import format_bandwidth
 
 if TYPE_CHECKING:
-    from topologies.compiled import Ints
+    from topologies.support.compiled import Ints
 
 
 def neighbours(shape: Sequence[int], wraps: Sequence[bool], twisted: bool = False) -> tuple[Ints, Ints]:

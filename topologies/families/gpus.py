@@ -10,10 +10,10 @@ from topologies.accelerators import GPUS, PCIE_X16, GpuModel, Wiring, full_mesh
 from topologies.builder import Builder, check_size
 from topologies.families.spec import Spec
 from topologies.families.switched import add_rails
-from topologies.units import format_bandwidth
+from topologies.support.units import format_bandwidth
 
 if TYPE_CHECKING:
-    from topologies.compiled import Ints
+    from topologies.support.compiled import Ints
 
 
 class Box(NamedTuple):

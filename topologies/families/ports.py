@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from topologies.builder import Builder, check_size
-from topologies.errors import InputError, quoted
 from topologies.families.spec import Spec
 from topologies.network import RACK_CABLES, Medium
-from topologies.units import counted, format_bandwidth
+from topologies.support.errors import InputError, quoted
+from topologies.support.units import counted, format_bandwidth
 
 if TYPE_CHECKING:
-    from topologies.compiled import Floats, Ints
     from topologies.readers.machine import Machine
+    from topologies.support.compiled import Floats, Ints
 
 
 class Ports(NamedTuple):

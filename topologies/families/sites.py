@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from topologies.builder import Builder, check_size
-from topologies.errors import InputError, quoted
 from topologies.families.spec import Spec
 from topologies.network import Medium, Network
-from topologies.units import format_bandwidth, format_time
+from topologies.support.errors import InputError, quoted
+from topologies.support.units import format_bandwidth, format_time
 
 if TYPE_CHECKING:
-    from topologies.compiled import Ints
+    from topologies.support.compiled import Ints
 
 OPTIONS = ("sites", "wan", "distance")
 _FIBRE_SECONDS = 5e-6  # for a kilometre: light in glass

@@ -5,9 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from topologies.builder import DEFAULT_BANDWIDTH
-from topologies.errors import InputError, quoted, suggestion
 from topologies.readers.machine import Machine
 from topologies.settings import Settings, whole
+from topologies.support.errors import InputError, quoted, suggestion
 
 _MAX_AXES = 16
 

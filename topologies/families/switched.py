@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from topologies.builder import Builder, check_size
-from topologies.errors import InputError
 from topologies.families import clos
 from topologies.families.direct import neighbours
 from topologies.families.ports import Ports, add_direct, add_ports
 from topologies.families.spec import Spec
 from topologies.network import Medium
+from topologies.support.errors import InputError
 
 if TYPE_CHECKING:
-    from topologies.compiled import Ints
+    from topologies.support.compiled import Ints
 
 
 def single_switch(builder: Builder, spec: Spec) -> Ints:

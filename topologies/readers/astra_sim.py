@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 from topologies.builder import Builder, check_size
-from topologies.errors import InputError, quoted, suggestion
 from topologies.network import Network
-from topologies.pasted import line_starting
 from topologies.readers import yaml_text
 from topologies.settings import Settings, whole
-from topologies.units import parse_bandwidth, parse_time
+from topologies.support.errors import InputError, quoted, suggestion
+from topologies.support.pasted import line_starting
+from topologies.support.units import parse_bandwidth, parse_time
 
 START = line_starting(r"(?:topology|npus_count)[^\S\n]*:")
 

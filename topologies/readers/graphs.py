@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
-from topologies import json_format, tables
+from topologies import json_format
 from topologies.builder import Builder, check_size
-from topologies.errors import InputError, located, quoted
 from topologies.network import Network
 from topologies.readers import link_list
 from topologies.settings import Settings
+from topologies.support import tables
+from topologies.support.errors import InputError, located, quoted
 
 if TYPE_CHECKING:
     import networkx

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from fnmatch import fnmatchcase
 from itertools import product
 
-from topologies.errors import InputError, quoted, suggestion
 from topologies.network import MAX_NODES
+from topologies.support.errors import InputError, quoted, suggestion
 
 _ITEM = re.compile(r"(?:[^\[\],\s]|\[[^\[\]]*\])+")
 _RANGE = re.compile(r"([0-9]{1,18})(?:-([0-9]{1,18}))?")

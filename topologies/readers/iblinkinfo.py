@@ -5,10 +5,10 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from topologies.builder import check_size
-from topologies.errors import InputError, located, quoted
 from topologies.readers.infiniband import LANE_GBPS, MAX_DESCRIPTION, Fabric
 from topologies.settings import Settings
-from topologies.units import counted
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.units import counted
 
 START = re.compile(r"\][^\S\n]{0,9}==\([^\n]{0,80}\)==>")
 

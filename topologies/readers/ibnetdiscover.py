@@ -3,10 +3,10 @@
 import re
 
 from topologies.builder import check_size
-from topologies.errors import InputError, quoted
-from topologies.pasted import line_starting
 from topologies.readers.infiniband import LANE_GBPS, MAX_DESCRIPTION, Fabric
 from topologies.settings import Settings
+from topologies.support.errors import InputError, quoted
+from topologies.support.pasted import line_starting
 
 START = line_starting(r'(Switch|Ca|Hca|Rt)[^\S\n]+\d+[^\S\n]+"([^"\n]+)"(?:[^"\n]*"(.*)")?')
 

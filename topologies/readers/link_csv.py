@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from itertools import islice
 
-from topologies import tables
 from topologies.builder import Builder, check_size
-from topologies.errors import InputError, located, quoted, suggestion
 from topologies.network import Network
 from topologies.readers import link_list
 from topologies.settings import Settings
+from topologies.support import tables
+from topologies.support.errors import InputError, located, quoted, suggestion
 
 _COLUMNS = ("src", "dst", "bandwidth", "latency", "lanes", "duplex", "src_kind", "dst_kind")
 _HEADLESS = re.compile(r"[0-9.,]+\s*[kmgt]i?b(ps|/s)|[0-9.]+e\+?[0-9]+|[0-9]{7,}(\.0)?", re.IGNORECASE)

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from topologies.builder import Builder
-from topologies.errors import InputError, quoted
 from topologies.readers import hostlist
 from topologies.settings import Settings, truth, whole
-from topologies.units import parse_bandwidth, parse_time
+from topologies.support.errors import InputError, quoted
+from topologies.support.units import parse_bandwidth, parse_time
 
 _END = "(?:node|device|name|id)?"
 _LABELS = {

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from topologies.accelerators import ACCELERATORS, GPUS, PCIE_X16, GpuModel, full_mesh, model_in
 from topologies.builder import Builder
-from topologies.errors import InputError, quoted
 from topologies.network import Network
 from topologies.settings import Settings, whole
-from topologies.units import format_bandwidth, parse_bandwidth
+from topologies.support.errors import InputError, quoted
+from topologies.support.units import format_bandwidth, parse_bandwidth
 
 HOST = "host0"
 _LANES = re.compile(r"(\d+)\s*x\s*([0-9.].*)")

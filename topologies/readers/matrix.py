@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from topologies.errors import InputError, quoted
+from topologies.support.errors import InputError, quoted
 
 MAX_DEVICES = 256
 

@@ -5,11 +5,11 @@ from xml.etree.ElementTree import Element
 
 from topologies.accelerators import PCIE_X16, GpuModel
 from topologies.builder import Builder
-from topologies.errors import InputError, quoted
 from topologies.readers import machine
 from topologies.readers.machine import Nic
 from topologies.settings import Settings, whole
-from topologies.units import counted
+from topologies.support.errors import InputError, quoted
+from topologies.support.units import counted
 
 _GENERATIONS = {"2.5": 1, "5": 2, "8": 3, "16": 4, "32": 5, "64": 6}  # by GT/s
 _NIC_CLASS = "0x02"

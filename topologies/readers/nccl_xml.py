@@ -7,12 +7,12 @@ from xml.etree.ElementTree import Element
 
 from topologies.accelerators import GPUS
 from topologies.builder import Builder
-from topologies.errors import InputError, quoted
 from topologies.readers import machine
 from topologies.readers.machine import Machine
 from topologies.readers.nccl_pcie import PcieTree, bus
 from topologies.settings import Settings, whole
-from topologies.units import counted
+from topologies.support.errors import InputError, quoted
+from topologies.support.units import counted
 
 _GPU_CLASSES, _CPU_CLASS = ("0x03", "0x12"), "0x068001"
 _TAGS = {"system", "cpu", "pci", "gpu", "nic", "net", "nvlink", "xgmi", "c2c", "pcilink"}

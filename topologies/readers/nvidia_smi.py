@@ -6,11 +6,11 @@ from itertools import combinations
 
 from topologies.accelerators import GPUS, GpuModel
 from topologies.builder import Builder
-from topologies.errors import InputError, quoted
 from topologies.readers import machine, matrix
 from topologies.readers.machine import Machine, Nic
 from topologies.settings import Settings
-from topologies.units import counted
+from topologies.support.errors import InputError, quoted
+from topologies.support.units import counted
 
 _CELL = re.compile(r"X|NV[1-9][0-9]?|PIX|PXB|PHB|NODE|SYS|SOC")
 START = re.compile(

@@ -1,8 +1,6 @@
 """Readers of the files in which users hold their networks. A format is recognised by its content."""
 
-from topologies.errors import InputError, quoted
 from topologies.network import Network
-from topologies.pasted import between, cleaned, line_starting
 from topologies.readers import (
     astra_sim,
     graphs,
@@ -22,6 +20,8 @@ from topologies.readers import (
 )
 from topologies.readers.machine import Machine
 from topologies.settings import Settings
+from topologies.support.errors import InputError, quoted
+from topologies.support.pasted import between, cleaned, line_starting
 
 _JSON = line_starting(r'\{|\[\s*[\[{"\]]')
 _XML = line_starting(r"<(?:\?xml|!|system|graphml)")

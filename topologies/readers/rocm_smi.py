@@ -5,11 +5,11 @@ from itertools import combinations
 
 from topologies.accelerators import GPUS
 from topologies.builder import Builder
-from topologies.errors import InputError
 from topologies.readers import machine, matrix
 from topologies.readers.machine import Machine
 from topologies.readers.matrix import Matrix
 from topologies.settings import Settings
+from topologies.support.errors import InputError
 
 START = re.compile(
     r"(?:Weight|Hops|Link Type) between two GPUs"

@@ -1,11 +1,11 @@
 """SimAI's topology files: a line of counts, a line of switches, and a line for each link."""
 
 from topologies.builder import Builder, check_size
-from topologies.errors import InputError, located, quoted
 from topologies.network import Network
-from topologies.pasted import line_starting
 from topologies.settings import Settings, whole
-from topologies.units import parse_bandwidth, parse_time
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.pasted import line_starting
+from topologies.support.units import parse_bandwidth, parse_time
 
 START = line_starting(r"(?:[0-9]+[^\S\n]+){5}[a-z][-\w]*[^\S\n]*$")
 

@@ -8,12 +8,12 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from topologies.builder import Builder, check_size
-from topologies.errors import InputError, located, quoted
 from topologies.network import Network
 from topologies.readers import hostlist
 from topologies.readers.machine import Machine
 from topologies.readers.slurm_conf import Entry
 from topologies.settings import Settings, whole
+from topologies.support.errors import InputError, located, quoted
 
 _MAX_ENTRIES = 500_000
 

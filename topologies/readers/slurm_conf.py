@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from topologies.errors import InputError, quoted, suggestion
-from topologies.pasted import line_starting
 from topologies.settings import Settings
+from topologies.support.errors import InputError, quoted, suggestion
+from topologies.support.pasted import line_starting
 
 START = line_starting(r"(?:SwitchName|BlockName)[^\S\n]*=")
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from topologies.errors import InputError, located, quoted
-from topologies.fields import Fields
-from topologies.pasted import line_starting
 from topologies.readers import yaml_text
 from topologies.readers.slurm_conf import Entry
 from topologies.settings import Settings
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.fields import Fields
+from topologies.support.pasted import line_starting
 
 START = line_starting(r"-[^\S\n]+(?:topology|cluster_default|tree|block)[^\S\n]*:")
 

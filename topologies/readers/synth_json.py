@@ -6,12 +6,12 @@ from typing import Any
 
 from topologies.accelerators import ACCELERATORS
 from topologies.builder import Builder, check_size
-from topologies.errors import InputError, located, quoted
-from topologies.fields import Fields
-from topologies.files import FilePath, decode_json
 from topologies.json_format import FORMAT, MEDIA
 from topologies.network import MAX_LINKS, MAX_NODES, Network
-from topologies.units import parse_bandwidth, parse_time
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.fields import Fields
+from topologies.support.files import FilePath, decode_json
+from topologies.support.units import parse_bandwidth, parse_time
 
 _NODE_KEYS = ("id", "kind", "forwards", "host", "multicast", "reduces")
 _LINK_KEYS = ("src", "dst", "bandwidth", "latency", "lanes", "duplex", "medium")

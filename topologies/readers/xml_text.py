@@ -2,8 +2,8 @@
 
 from xml.etree import ElementTree
 
-from topologies.errors import InputError
-from topologies.pasted import between
+from topologies.support.errors import InputError
+from topologies.support.pasted import between
 
 MAX_DEPTH = 64
 

@@ -1,6 +1,6 @@
 """YAML, without the parts of it that no topology needs. Every value is text."""
 
-from topologies.errors import InputError, quoted
+from topologies.support.errors import InputError, quoted
 
 _MAX_DEPTH = 12
 

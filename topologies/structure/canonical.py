@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from topologies.compiled import Floats, Ints
 from topologies.network import Network
+from topologies.support.compiled import Floats, Ints
 from topologies.symmetry.graph import build, classes, describe
 from topologies.symmetry.partition import TOUCHED, equitable, settle
 

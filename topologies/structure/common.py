@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from topologies.compiled import Ints
 from topologies.network import Network
+from topologies.support.compiled import Ints
 
 _Found = TypeVar("_Found")
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from topologies.compiled import Ints, compiled
 from topologies.network import Network
+from topologies.support.compiled import Ints, compiled
 from topologies.symmetry.graph import Arcs, Graph, build, classes, describe, link_colours
 from topologies.symmetry.search import ANYWHERE, Search
 

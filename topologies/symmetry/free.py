@@ -12,9 +12,9 @@ from itertools import count
 
 import numpy as np
 
-from topologies.compiled import Ints, compiled
-from topologies.filling import filled
 from topologies.network import Network
+from topologies.support.compiled import Ints, compiled
+from topologies.support.filling import filled
 from topologies.symmetry.automorphisms import join, keeps, symmetry
 from topologies.symmetry.graph import Arcs, build, describe
 from topologies.symmetry.search import NEIGHBOUR, STAY, Search

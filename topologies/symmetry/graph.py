@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topologies.compiled import Ints
 from topologies.network import Network
+from topologies.support.compiled import Ints
 
 WEIGHT_BITS = 40
 

@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from topologies.compiled import Floats, Ints, compiled
-from topologies.filling import filled
 from topologies.network import Network
+from topologies.support.compiled import Floats, Ints, compiled
+from topologies.support.filling import filled
 from topologies.symmetry.automorphisms import join
 
 _SHALLOW = 6  # the depth at which a Schreier tree gets no further shortcuts

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topologies.compiled import Ints, compiled, inlined
+from topologies.support.compiled import Ints, compiled, inlined
 from topologies.symmetry.graph import WEIGHT_BITS, Graph
 
 _KEY_BITS = WEIGHT_BITS + 4

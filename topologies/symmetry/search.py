@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from topologies.compiled import Bools, Ints, compiled
-from topologies.filling import filled
+from topologies.support.compiled import Bools, Ints, compiled
+from topologies.support.filling import filled
 from topologies.symmetry.graph import Graph
 from topologies.symmetry.partition import CELLS, TOUCHED, WORK, Partition, equitable, mix, settle, undo
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from synth.checks.certificate.routes import Routes
-from topologies.compiled import Floats, Ints, compiled
-from topologies.filling import filled
+from topologies.support.compiled import Floats, Ints, compiled
+from topologies.support.filling import filled
 
 
 class LegGraph:

@@ -12,9 +12,9 @@ from synth.checks.certificate.coupling import with_coupling
 from synth.checks.certificate.coupling.node_sets import NodeSets
 from synth.checks.certificate.separate import Terms, four_terms
 from synth.model.problem import Problem
-from topologies.compiled import Floats
-from topologies.errors import InputError, located, quoted
 from topologies.network import Network
+from topologies.support.compiled import Floats
+from topologies.support.errors import InputError, located, quoted
 
 
 class Price(msgspec.Struct, gc=False):

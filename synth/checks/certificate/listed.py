@@ -14,8 +14,8 @@ from synth.checks.certificate.steiner import sum_prices, tree_prices
 from synth.checks.certificate.trees import arborescences
 from synth.model.blocks import BlockPattern, RankSets
 from synth.model.problem import Problem
-from topologies.compiled import Bools, Floats, Ints, compiled
-from topologies.filling import filled
+from topologies.support.compiled import Bools, Floats, Ints, compiled
+from topologies.support.filling import filled
 
 _CHEAP = (1e-3, 0.1)  # of the highest price: vertices that such edges join both ways are also tried as one
 

@@ -6,7 +6,7 @@ memory, so that one pass over a link serves them all.
 
 import numpy as np
 
-from topologies.compiled import Bools, Floats, Ints, compiled
+from topologies.support.compiled import Bools, Floats, Ints, compiled
 
 AT_ONCE = 32  # sources
 _MANY_TARGETS = 1024

@@ -12,7 +12,7 @@ from synth.checks.certificate.routes import Arcs, Routes
 from synth.checks.certificate.trees import arborescences, spanning_tree
 from synth.model.memory import require_memory
 from synth.model.problem import Problem
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 _BATCH = 256  # sources searched at once, which bounds the memory
 _TILE = 128

@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 
 from synth.checks.certificate.many_sources import AT_ONCE, swept_distances, worth_sweeping
-from topologies.compiled import Bools, Floats, Ints, compiled
-from topologies.filling import filled
 from topologies.network import Network
+from topologies.support.compiled import Bools, Floats, Ints, compiled
+from topologies.support.filling import filled
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from synth.checks.certificate.sparse import SparsePayments, distinct_groups, is_
 from synth.model.collective import Who
 from synth.model.equivalent import plainest
 from synth.model.problem import Problem
-from topologies.compiled import Floats
+from topologies.support.compiled import Floats
 
 
 class Terms(NamedTuple):

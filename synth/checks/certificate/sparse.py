@@ -16,8 +16,8 @@ from synth.checks.certificate.payment import PaymentOracle
 from synth.checks.certificate.routes import Routes
 from synth.model.problem import Problem
 from synth.model.symmetry import problem_symmetry
-from topologies.compiled import Bools, Floats, Ints
 from topologies.structure.common import components, renumbered
+from topologies.support.compiled import Bools, Floats, Ints
 
 LARGE = 4096  # ranks in a group
 TABLE_RANKS = 16_384  # of all groups: up to here, no search is left out, and a table would fit

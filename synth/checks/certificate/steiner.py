@@ -8,8 +8,8 @@ values. Graphs are complete, and given as matrices: `into[v, u]` is the cost of 
 import numpy as np
 
 from synth.model.blocks import RankSets
-from topologies.compiled import Bools, Floats, Ints, compiled
-from topologies.filling import filled
+from topologies.support.compiled import Bools, Floats, Ints, compiled
+from topologies.support.filling import filled
 
 
 @compiled

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topologies.compiled import Floats, Ints, compiled
-from topologies.filling import filled
+from topologies.support.compiled import Floats, Ints, compiled
+from topologies.support.filling import filled
 
 
 class Contraction(NamedTuple):

@@ -16,7 +16,7 @@ from synth.checks.msccl.program import ACTIONS, Algo, Instruction, Threadblock, 
 from synth.checks.msccl.runtimes import DEFAULT_MAX_BYTES, PROTOCOLS, miscounted
 from synth.checks.msccl.structure import Fifo
 from synth.checks.verifier.faults import Fault
-from topologies.compiled import Ints
+from topologies.support.compiled import Ints
 
 Place = tuple[int, int, int]
 Wait = tuple[Hashable, Place, str, tuple[int, int]]  # the event, who waits, why, and the gpu and tb awaited

@@ -16,8 +16,8 @@ from synth.checks.verifier import Verdict
 from synth.checks.verifier.faults import Fault
 from synth.model.collective import Who
 from synth.model.pattern import EVERYONE
-from topologies.errors import InputError
-from topologies.pasted import cleaned
+from topologies.support.errors import InputError
+from topologies.support.pasted import cleaned
 
 MAX_THREADBLOCKS = 16_384  # of all GPUs: the clocks take their square
 MAX_CHUNK_STEPS = 20_000_000

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from synth.checks.msccl.program import Algo, Cell, buffer_chunks, place
 from synth.checks.verifier.faults import Fault
 from synth.model.collective import Who
-from topologies.compiled import Ints
+from topologies.support.compiled import Ints
 
 
 class Sum(NamedTuple):

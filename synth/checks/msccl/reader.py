@@ -7,8 +7,8 @@ from xml.etree.ElementTree import Element
 from synth.checks.msccl.program import ACTIONS, BUFFERS, Algo, Gpu, Instruction, Threadblock, place
 from synth.checks.msccl.runtimes import PROTOCOLS
 from synth.model.collective import Collective
-from topologies.errors import InputError, located, quoted
 from topologies.readers import xml_text
+from topologies.support.errors import InputError, located, quoted
 
 MAX_BYTES = 256 * 2**20
 

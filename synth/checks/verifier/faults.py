@@ -3,7 +3,7 @@
 import numpy as np
 
 from synth.model.schedule import Schedule
-from topologies.errors import quoted
+from topologies.support.errors import quoted
 
 
 class Fault(Exception):

@@ -16,8 +16,8 @@ from synth.model.messages import RECEIVER, SENDER, MessageTable, message_table
 from synth.model.moves import Moves
 from synth.model.routes import Traced
 from synth.model.schedule import Schedule
-from topologies.compiled import Ints, offsets, spans
-from topologies.errors import InputError
+from topologies.support.compiled import Ints, offsets, spans
+from topologies.support.errors import InputError
 
 _BYTES_PER_DELIVERY = 120
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from synth.model.messages import MessageTable
 from synth.model.schedule import Schedule
-from topologies.compiled import Ints, compiled, offsets
-from topologies.errors import InputError
+from topologies.support.compiled import Ints, compiled, offsets
+from topologies.support.errors import InputError
 
 MAX_BLOCKS = 2**26
 MAX_DELIVERIES = 2**33

@@ -26,8 +26,8 @@ from synth.model.messages import (
 from synth.model.pattern import EVERYONE, LISTED, NOBODY
 from synth.model.routes import Traced
 from synth.model.schedule import Schedule
-from topologies.compiled import Bools, Ints, compiled
-from topologies.filling import filled
+from topologies.support.compiled import Bools, Ints, compiled
+from topologies.support.filling import filled
 
 OVERLAP, LACKS, RACE, ADDS = range(4)
 NOTHING = 0  # the value of node v's own contribution is v + 1, and sums come after those

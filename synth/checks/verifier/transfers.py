@@ -5,7 +5,7 @@ import numpy as np
 from synth.checks.verifier.faults import Fault, name, place
 from synth.model.routes import REASONS, Traced
 from synth.model.schedule import Schedule
-from topologies.compiled import Bools
+from topologies.support.compiled import Bools
 
 
 def check_transfers(schedule: Schedule, traced: Traced) -> None:

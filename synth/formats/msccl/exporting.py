@@ -25,11 +25,11 @@ from synth.model.messages import messages
 from synth.model.moves import piece_cuts
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
-from topologies.errors import InputError, quoted
-from topologies.fields import require_whole
-from topologies.files import FilePath, write_text
-from topologies.outputs import require_apart
-from topologies.units import Quantity, format_time, parse_size
+from topologies.support.errors import InputError, quoted
+from topologies.support.fields import require_whole
+from topologies.support.files import FilePath, write_text
+from topologies.support.outputs import require_apart
+from topologies.support.units import Quantity, format_time, parse_size
 
 _MAX_BYTES = 2**47  # times the scratch chunks, this stays within the runtimes' 64 bits
 _ROUNDED_CHUNKS = 4096  # in a buffer

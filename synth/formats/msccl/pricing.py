@@ -8,7 +8,7 @@ from synth.model.cost import cost
 from synth.model.messages import COPY, OPERATION, message_table
 from synth.model.schedule import Schedule
 from synth.model.ways import Ways
-from topologies.compiled import offsets, spans
+from topologies.support.compiled import offsets, spans
 
 
 def has_trees(schedule: Schedule) -> bool:

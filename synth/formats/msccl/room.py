@@ -8,8 +8,8 @@ from synth.model.messages import COPY, OPERATION, RECEIVER, SENDER, STEP, messag
 from synth.model.moves import piece_cuts
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
-from topologies.compiled import Ints, spans
-from topologies.errors import InputError
+from topologies.support.compiled import Ints, spans
+from topologies.support.errors import InputError
 
 MAX_STEPS = 2**20  # as many as 256 GPUs can load
 

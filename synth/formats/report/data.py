@@ -14,9 +14,9 @@ from synth.model.collective import Listed, Who
 from synth.model.cost import step_costs, transfer_bytes
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
-from topologies.compiled import Floats
-from topologies.errors import InputError
 from topologies.network import Network
+from topologies.support.compiled import Floats
+from topologies.support.errors import InputError
 
 MAX_ITEMS = 20_000_000
 MAX_LINKS = 500_000

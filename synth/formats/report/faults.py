@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from topologies.errors import InputError
 from topologies.network import Fault, Network
+from topologies.support.errors import InputError
 
 _MOST = 1000  # that are listed
 

@@ -8,10 +8,10 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra, reverse_cuthill_mckee, shortest_path
 
-from topologies.compiled import Bools, Floats, Ints
 from topologies.network import Network
 from topologies.readers.hostlist import natural
 from topologies.structure import Grid, grid, levels
+from topologies.support.compiled import Bools, Floats, Ints
 
 _LONGEST_ROW = 128  # more ranks than this stand on a circle
 _WIDTH = 1.5  # of a drawing over its height, since screens are wide

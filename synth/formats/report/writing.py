@@ -14,9 +14,9 @@ from synth.methods.baselines import baselines
 from synth.model.limits import time_limit_or
 from synth.model.origin import Origin
 from synth.model.schedule import Schedule
-from topologies.files import FilePath, write_text
-from topologies.outputs import require_apart
-from topologies.units import Quantity, format_bandwidth, format_size, format_time
+from topologies.support.files import FilePath, write_text
+from topologies.support.outputs import require_apart
+from topologies.support.units import Quantity, format_bandwidth, format_size, format_time
 
 _UNPRICED = "Time ran out before all textbook algorithms were priced, so one may be missing or too dear."
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from synth.methods.baselines.rounds import Axis, Pairs, Payload, PayloadTable, RankLayout, Round, Shifts
 from synth.model.problem import Problem
-from topologies.compiled import Ints, spans
+from topologies.support.compiled import Ints, spans
 
 
 def _digits(size: int, radices: Sequence[int]) -> Iterator[tuple[int, int, tuple[int, ...]]]:

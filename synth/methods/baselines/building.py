@@ -12,7 +12,7 @@ from synth.methods.baselines.rounds import Axis, Payload, PayloadTable
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 from synth.model.ways import Ways
-from topologies.compiled import Ints, compiled, offsets
+from topologies.support.compiled import Ints, compiled, offsets
 
 
 class Step(NamedTuple):

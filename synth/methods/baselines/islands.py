@@ -16,8 +16,8 @@ from synth.checks.certificate.routes import Arcs
 from synth.methods.baselines.rounds import RoundPlan
 from synth.methods.baselines.sends import Sends
 from synth.model.problem import Problem
-from topologies.compiled import Bools, Floats, Ints, offsets
 from topologies.structure import levels
+from topologies.support.compiled import Bools, Floats, Ints, offsets
 
 _RATE_STEPS = 12  # rates are rounded to such parts of an island's best, so that like islands share alike
 _CHUNKS_PER_RANK = 16

@@ -7,8 +7,8 @@ import numpy as np
 
 from synth.methods.baselines.rounds import RankLayout
 from synth.model.problem import Problem
-from topologies.compiled import Ints
 from topologies.structure import grid, levels
+from topologies.support.compiled import Ints
 
 
 def grid_layout(problem: Problem) -> RankLayout | None:

@@ -11,8 +11,8 @@ from synth.model.moves import Moves, assemble
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 from synth.model.ways import Ways
-from topologies.compiled import Floats, Ints, compiled, spans
-from topologies.filling import filled
+from topologies.support.compiled import Floats, Ints, compiled, spans
+from topologies.support.filling import filled
 
 _MOST_SENDS = 2**23
 

@@ -14,7 +14,7 @@ from synth.methods.baselines.router import Router, Use
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 from synth.model.ways import Ways
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 
 class RoutedRound(NamedTuple):

@@ -9,8 +9,8 @@ from synth.methods.baselines.sends import Sends
 from synth.model.cluster import Cluster
 from synth.model.problem import Problem
 from synth.nccl.model.channels import Channels, double_binary_tree
-from topologies.compiled import Ints
-from topologies.errors import InputError
+from topologies.support.compiled import Ints
+from topologies.support.errors import InputError
 
 
 def channels_of(problem: Problem) -> list[Channels]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from synth.methods.baselines.rounds import Pairs, Payload, Round
 from synth.model.problem import Problem
-from topologies.compiled import Ints, spans
+from topologies.support.compiled import Ints, spans
 
 
 def relayed(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)

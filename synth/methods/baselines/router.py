@@ -17,9 +17,9 @@ from synth.methods.baselines.relays import relayed
 from synth.methods.baselines.rounds import Pairs, RankLayout, Round, Shifts
 from synth.model.problem import Problem
 from synth.model.ways import Ways
-from topologies.compiled import Floats, Ints
 from topologies.network import Network
 from topologies.structure import grid
+from topologies.support.compiled import Floats, Ints
 
 _USUAL_LENGTH = 16
 _LONGEST = 1024

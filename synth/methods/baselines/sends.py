@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from synth.methods.baselines.rounds import Pairs, Payload, Round
-from topologies.compiled import Bools, Ints
+from topologies.support.compiled import Bools, Ints
 
 
 class Sends(NamedTuple):

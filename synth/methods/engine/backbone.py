@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from synth.model.problem import Problem, separated
-from topologies.compiled import Bools, Floats
 from topologies.network import Network
+from topologies.support.compiled import Bools, Floats
 
 
 class Backbones(NamedTuple):

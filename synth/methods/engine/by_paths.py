@@ -14,8 +14,8 @@ from synth.methods.engine.warm_start import warm_paths
 from synth.model.moves import Moves, assemble
 from synth.model.schedule import Schedule
 from synth.model.ways import Ways, distinct
-from topologies.compiled import Floats, Ints, compiled
-from topologies.filling import filled
+from topologies.support.compiled import Floats, Ints, compiled
+from topologies.support.filling import filled
 
 
 class PathFormulation:

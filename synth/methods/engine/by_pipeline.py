@@ -21,7 +21,7 @@ from synth.methods.engine.formulation import Draft
 from synth.methods.pipelining import Pipeline, pipelined
 from synth.model.limits import Limits
 from synth.model.schedule import Schedule
-from topologies.compiled import Floats
+from topologies.support.compiled import Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,7 @@ from synth.methods.engine.formulation import Draft
 from synth.methods.engine.warm_start import kept_moves
 from synth.model.moves import Moves, assemble
 from synth.model.schedule import Schedule
-from topologies.compiled import Floats
+from topologies.support.compiled import Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -26,7 +26,7 @@ from synth.model.blocks import BlockPattern
 from synth.model.moves import Moves, assemble, join_trees
 from synth.model.schedule import Schedule
 from synth.model.ways import Ways, distinct
-from topologies.compiled import Floats, Ints, offsets, spans
+from topologies.support.compiled import Floats, Ints, offsets, spans
 
 _ROUNDING_LOSS = 0.002  # the most that fewer slices may cost
 _MOST_ROUNDED = 2**23  # the size of a plan's records, beyond which building its schedule again takes too long

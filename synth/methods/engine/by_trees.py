@@ -22,7 +22,7 @@ from synth.methods.engine.unfolding import unfolded
 from synth.methods.engine.warm_start import warm_trees_like
 from synth.model.moves import Moves, assemble, join_trees
 from synth.model.schedule import Schedule
-from topologies.compiled import Bools, Floats
+from topologies.support.compiled import Bools, Floats
 
 
 @dataclass(frozen=True, eq=False)

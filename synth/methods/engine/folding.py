@@ -8,8 +8,8 @@ import numpy as np
 
 from solvers.negotiation.candidates import RoutingGraph
 from synth.model.symmetry import Orbits
-from topologies.compiled import Ints
 from topologies.network import Network
+from topologies.support.compiled import Ints
 
 
 class Folding(Orbits):

@@ -15,7 +15,7 @@ from solvers.negotiation.tree_loads import HopTable
 from synth.methods.engine.routes import CandidateRoutes, sides
 from synth.methods.engine.setting import Setting
 from synth.model.ways import Ways, distinct
-from topologies.compiled import Bools, Floats, Ints, offsets, spans
+from topologies.support.compiled import Bools, Floats, Ints, offsets, spans
 
 
 @dataclass(frozen=True, eq=False)

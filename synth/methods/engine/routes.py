@@ -13,7 +13,7 @@ from synth.methods.engine.backbone import subnetwork
 from synth.methods.engine.folding import Folding
 from synth.model.schedule import Schedule
 from synth.model.ways import RouteFunction, Ways, distinct
-from topologies.compiled import Bools, Floats, Ints
+from topologies.support.compiled import Bools, Floats, Ints
 
 
 class CandidateRoutes(NamedTuple):

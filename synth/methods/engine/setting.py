@@ -19,7 +19,7 @@ from synth.model.limits import Limits
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 from synth.model.ways import RouteFunction
-from topologies.compiled import Bools, Floats, Ints
+from topologies.support.compiled import Bools, Floats, Ints
 
 _UNITS = 50_000  # that a typical link carries within the bound
 

@@ -8,7 +8,7 @@ from solvers.steiner.plan import Branches, SteinerPlan, SteinerSpace
 from synth.model.moves import moves_of, piece_cuts
 from synth.model.routes import trace
 from synth.model.schedule import Schedule
-from topologies.compiled import Ints, offsets, spans
+from topologies.support.compiled import Ints, offsets, spans
 
 
 def plan_like(schedule: Schedule, space: SteinerSpace, examples: Ints) -> SteinerPlan | None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from solvers.negotiation.trees import TreePlan
 from synth.methods.engine.folding import Folding
-from topologies.compiled import Ints, compiled
+from topologies.support.compiled import Ints, compiled
 
 _TILE = 64  # blocks whose moves into one rank are listed together, which keeps `assemble` in the cache
 

@@ -13,8 +13,8 @@ from solvers.negotiation.warm_start import warm_trees
 from synth.model.moves import moves_of
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
-from topologies.compiled import Bools, Ints, offsets, spans
 from topologies.network import renumbering
+from topologies.support.compiled import Bools, Ints, offsets, spans
 
 
 class KeptMoves(NamedTuple):

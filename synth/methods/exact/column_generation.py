@@ -19,7 +19,7 @@ from synth.checks.certificate.timed.hops import ROUNDING, HopCosts
 from synth.methods.exact.folding import DemandFolding
 from synth.methods.exact.plans import DemandPlan
 from synth.methods.exact.pricing import PlanPricer, PricingState, is_exact
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 Caps = tuple[float, ...]  # for each step, the most latency that a route may have
 

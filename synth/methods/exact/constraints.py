@@ -8,7 +8,7 @@ import numpy as np
 
 from solvers.budget import Budget
 from solvers.cpsat import IntegerProgram
-from topologies.compiled import Floats
+from topologies.support.compiled import Floats
 
 Hop = tuple[int, int, int, bool]  # step, sender, receiver, reduces
 

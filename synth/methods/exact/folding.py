@@ -12,7 +12,7 @@ import numpy as np
 
 from synth.methods.exact.plans import Demands, PlanMove, Way
 from synth.model.symmetry import Orbits
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 
 class DemandFolding(Orbits):

@@ -22,7 +22,7 @@ from synth.model.pattern import Pattern
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 from synth.model.symmetry import problem_free_group
-from topologies.compiled import Ints
+from topologies.support.compiled import Ints
 
 _MOST_PATHS = 3_000  # that the listing of all routes may walk
 _VARIABLES_PER_WORK = 10_000

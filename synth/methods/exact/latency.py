@@ -17,7 +17,7 @@ from synth.checks.step_bound import MOST_STEPS
 from synth.methods.exact.column_generation import EQUAL, Caps, TimedPacking
 from synth.methods.exact.packing import Packer
 from synth.methods.exact.plans import Demands
-from topologies.compiled import Bools, Floats
+from topologies.support.compiled import Bools, Floats
 
 _MOST_SPLITS = 1_100  # whole and partial ones: enough for a path of 10 links
 

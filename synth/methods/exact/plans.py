@@ -12,7 +12,7 @@ from synth.model.moves import moves_of, piece_cuts
 from synth.model.pattern import NOBODY
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 Route = tuple[int, ...]
 Way = tuple[Route, ...]  # one route, or those of a switch tree

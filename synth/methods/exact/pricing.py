@@ -21,7 +21,7 @@ from synth.checks.certificate.timed.subsets import (
 from synth.methods.exact.constraints import Hop, search_allreduce
 from synth.methods.exact.plans import ChunkPlan, DemandPlan, Demands, PlanMove, Route
 from synth.model.problem import Problem
-from topologies.compiled import Bools, Floats, Ints
+from topologies.support.compiled import Bools, Floats, Ints
 
 _ALWAYS_EXACT = 10  # ranks
 _TREES = 6  # annealed at a time, at least

@@ -13,7 +13,7 @@ from synth.methods.exact.plans import DemandPlan
 from synth.methods.exact.unfolding import unfold
 from synth.model.moves import Moves, assemble
 from synth.model.schedule import Schedule
-from topologies.compiled import Floats, Ints, offsets, spans
+from topologies.support.compiled import Floats, Ints, offsets, spans
 
 # Numbers with many divisors, and then ever finer ones.
 _SLICES = (*range(1, 33), 60, 120, 360, 840, 2520, 10080, 55440, 720720, 720720 * 2**8, 720720 * 2**16)

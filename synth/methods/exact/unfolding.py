@@ -11,7 +11,7 @@ import numpy as np
 from synth.methods.exact.folding import DemandFolding
 from synth.methods.exact.plans import DemandPlan, Way
 from synth.model.ways import Ways
-from topologies.compiled import Bools, Floats, Ints, offsets, spans
+from topologies.support.compiled import Bools, Floats, Ints, offsets, spans
 
 
 class Unfolded(NamedTuple):

@@ -14,7 +14,7 @@ from synth.model.moves import Moves, assemble, join_trees
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 from synth.model.ways import Ways, distinct
-from topologies.compiled import Ints, offsets, spans
+from topologies.support.compiled import Ints, offsets, spans
 from topologies.symmetry import FreeGroup
 
 _PASSES = 4

@@ -25,8 +25,8 @@ from synth.model.memory import require_memory
 from synth.model.problem import Problem
 from synth.model.routes import trace
 from synth.model.symmetry import problem_free_generators
-from topologies.compiled import Floats, Ints, spans
 from topologies.structure.common import renumbered
+from topologies.support.compiled import Floats, Ints, spans
 from topologies.symmetry import FreeGroup
 
 NAME = "breadth-first"

@@ -15,7 +15,7 @@ from synth.model.cost import cost
 from synth.model.folded import FOLDABLE
 from synth.model.limits import Limits, finishing_seconds, fits_unfolded
 from synth.model.problem import Problem
-from topologies.errors import InputError
+from topologies.support.errors import InputError
 
 FOLDED_MOVES = 4096**2  # from here on, a symmetric problem is folded unless the user says otherwise
 

@@ -17,10 +17,10 @@ from synth.nccl.diagnosis.suspects import Testimony
 from synth.nccl.logs import FailedRun, LogPaths, Logs, Measurements, Request, read_logs
 from synth.nccl.logs.expectation import Expectation, Forecaster
 from synth.nccl.model.programs import parse_program
-from topologies.errors import InputError, quoted
-from topologies.files import FilePath
 from topologies.network import Network
 from topologies.readers.hostlist import natural
+from topologies.support.errors import InputError, quoted
+from topologies.support.files import FilePath
 
 MAX_HOSTS = 2048
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from synth.model.cluster import Cluster, LinkClass
-from topologies.compiled import Bools
+from topologies.support.compiled import Bools
 
 _MOST_UPLINKS = 4  # of a switch, beyond which its name says more than a list of them
 

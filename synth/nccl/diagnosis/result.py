@@ -8,7 +8,7 @@ import numpy as np
 
 from synth.nccl.logs import FailedRun
 from synth.plotting import plot
-from topologies.files import FilePath
+from topologies.support.files import FilePath
 
 _MOST_LABELS = 64
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from synth.nccl.diagnosis.speeds import Speeds
-from topologies.compiled import Bools, Floats, Ints
+from topologies.support.compiled import Bools, Floats, Ints
 
 SLOW = math.log(0.9)  # a run below this is called slow, and no milder fault is looked for
 _FREEDOM = 30  # of Student's t, so that one wild run does not outweigh many

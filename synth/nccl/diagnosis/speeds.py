@@ -13,7 +13,7 @@ from synth.nccl.logs import Measurements
 from synth.nccl.logs.expectation import Expectation
 from synth.nccl.logs.plateau import plateau
 from synth.nccl.model.programs import bus_factor
-from topologies.compiled import Bools, Floats, Ints
+from topologies.support.compiled import Bools, Floats, Ints
 
 LEAST_NOISE = 0.03
 _COMMON = 0.8  # runs are compared at the largest size that this share of them reach

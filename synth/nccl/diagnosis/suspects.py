@@ -11,7 +11,7 @@ from synth.nccl.diagnosis.fabric import Fabric
 from synth.nccl.diagnosis.result import Suspect
 from synth.nccl.diagnosis.search import SLOW, Explainer, Fault
 from synth.nccl.diagnosis.speeds import describe
-from topologies.compiled import Ints
+from topologies.support.compiled import Ints
 
 _AS_LIKELY = 3.0  # of the cost, which is odds of about 20 to 1
 _NAMED = 4

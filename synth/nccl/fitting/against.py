@@ -11,8 +11,8 @@ from synth.model.cluster import Cluster
 from synth.nccl.ceiling import cut_seconds
 from synth.nccl.fitting.result import Fit
 from synth.nccl.model.programs import bus_factor
-from topologies.compiled import Ints
 from topologies.network import Network
+from topologies.support.compiled import Ints
 
 
 def without_in_switch(network: Network) -> Network:

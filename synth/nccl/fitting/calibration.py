@@ -17,8 +17,8 @@ import numpy as np
 from synth.model.profile import LEAST_EFFICIENCY, MOST_EFFICIENCY, LinkProfile, Profile
 from synth.nccl.model import NcclModel, timing
 from synth.nccl.model.algorithms import Algorithm
-from topologies.compiled import Floats
 from topologies.network import Network
+from topologies.support.compiled import Floats
 
 LARGE = 2**28  # bytes, from which a time is mostly bandwidth
 

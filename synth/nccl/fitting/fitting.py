@@ -25,11 +25,11 @@ from synth.nccl.logs.expectation import Expectation, Forecaster
 from synth.nccl.logs.plateau import plateau
 from synth.nccl.model.programs import bus_factor, parse_program
 from topologies.accelerators import GPUS, model_in
-from topologies.errors import InputError, located, quoted
-from topologies.fields import require_whole
-from topologies.files import FilePath
 from topologies.network import Network
-from topologies.units import Quantity
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.fields import require_whole
+from topologies.support.files import FilePath
+from topologies.support.units import Quantity
 
 _BOUND_SECONDS = 25.0
 _OF_PEERS = 0.85  # a run below this share of the faster runs of its kind is low

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from synth.nccl.logs.plateau import plateau
-from topologies.units import format_size
+from topologies.support.units import format_size
 
 _FLAT = 0.01  # a size is small if its bytes take no more than this share of its time
 _BENT = 1.5

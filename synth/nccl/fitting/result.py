@@ -11,9 +11,9 @@ from synth.model.profile import Profile
 from synth.nccl.fitting.calibration import Calibration
 from synth.nccl.logs import FailedRun
 from synth.plotting import plot
-from topologies.files import FilePath
 from topologies.network import Network
-from topologies.units import format_size
+from topologies.support.files import FilePath
+from topologies.support.units import format_size
 
 SAME = 1.01  # a fitted bandwidth is no more exact than this
 

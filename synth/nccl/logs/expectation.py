@@ -13,8 +13,8 @@ from synth.nccl.logs.locating import RankLocator
 from synth.nccl.logs.measurements import Measurements
 from synth.nccl.logs.plateau import plateau
 from synth.nccl.model import NcclModel
-from topologies.compiled import Ints
-from topologies.errors import InputError
+from topologies.support.compiled import Ints
+from topologies.support.errors import InputError
 
 # The least share of the prediction that healthy machines reach; docs/guides/nccl-tests.md has the reason.
 _HEALTHY = 0.85, 0.8, 0.75  # on one domain, two, and more

@@ -9,9 +9,9 @@ import numpy as np
 from synth.model.problem import Groups, pose
 from synth.nccl.logs.measurements import Measurements
 from synth.nccl.logs.runs import Device
-from topologies.compiled import Ints
-from topologies.errors import InputError
 from topologies.network import Network
+from topologies.support.compiled import Ints
+from topologies.support.errors import InputError
 
 
 class RankLocator:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from synth.model.collective import Collective
 from synth.nccl.logs.runs import Device, LogRow, LogRun
 from synth.nccl.model.programs import MORE_PROGRAMS, bus_factor
-from topologies.errors import InputError, quoted
+from topologies.support.errors import InputError, quoted
 
 # nccl-tests prints four or five digits of a time, and two decimals of a bandwidth in GB/s.
 _TOLERANCE = 2e-3

@@ -11,9 +11,9 @@ import msgspec
 
 from synth.nccl.logs.runs import Device, LogRow, LogRun, Timing
 from synth.nccl.logs.spreadsheet import table_run
-from topologies.errors import InputError, located, quoted
-from topologies.files import FilePath, decode_json, read_text
-from topologies.pasted import cleaned
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.files import FilePath, decode_json, read_text
+from topologies.support.pasted import cleaned
 
 _MAX_BYTES = 64 * 2**20
 _MAX_LINE = 1000

@@ -19,10 +19,10 @@ from synth.nccl.logs.measurements import (
 )
 from synth.nccl.logs.parsing import NoLog, read_runs
 from synth.nccl.logs.runs import LogRun
-from topologies.errors import InputError, located, quoted
-from topologies.files import FilePath
-from topologies.outputs import Overwrite
 from topologies.readers.hostlist import natural
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.files import FilePath
+from topologies.support.outputs import Overwrite
 
 MAX_FILES = 20_000
 

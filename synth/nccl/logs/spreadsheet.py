@@ -5,8 +5,8 @@ import re
 from itertools import islice
 
 from synth.nccl.logs.runs import LogRow, LogRun, Timing
-from topologies import tables
-from topologies.errors import InputError, located, quoted
+from topologies.support import tables
+from topologies.support.errors import InputError, located, quoted
 
 _HEADER_WITHIN = 200  # lines
 _TIME_UNITS = {"": 1e-6, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0}

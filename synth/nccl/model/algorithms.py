@@ -13,8 +13,8 @@ from synth.nccl.model.channels import Channels, double_binary_tree
 from synth.nccl.model.loads import LinkLoads
 from synth.nccl.model.programs import BY_SENDS, messages
 from synth.nccl.model.sends import add_all_to_all, add_sends
-from topologies.compiled import Floats, Ints
-from topologies.errors import InputError
+from topologies.support.compiled import Floats, Ints
+from topologies.support.errors import InputError
 
 _LEAST_FOR_NVLS = 5  # GPUs of one domain: with four, NVLS moves as much as a ring does
 _MOST_IN_MESH = 64

@@ -9,8 +9,8 @@ import numpy as np
 
 from synth.model.cluster import Cluster
 from synth.nccl.model.meshes import MOST_GPUS, mesh_paths, mesh_rings
-from topologies.compiled import Ints
-from topologies.errors import InputError, quoted
+from topologies.support.compiled import Ints
+from topologies.support.errors import InputError, quoted
 
 _MESH_CHANNELS = 32  # NCCL's most; a mesh needs many to use all its links
 

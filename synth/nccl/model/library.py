@@ -14,8 +14,8 @@ from synth.model.profile import Profile, Tuning
 from synth.nccl.model import timing
 from synth.nccl.model.algorithms import IN_SWITCH, Algorithm, Footprint, footprints
 from synth.nccl.model.programs import MORE_PROGRAMS, bus_factor
-from topologies.compiled import Floats, Ints
-from topologies.errors import InputError
+from topologies.support.compiled import Floats, Ints
+from topologies.support.errors import InputError
 
 _NAMES = ("Ring", "Tree", "NVLS", "NVLSTree", "Sends")  # by `Algorithm`, as NCCL_ALGO spells the first four
 

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from solvers.graph.multipath import divide_flows
 from synth.model.cluster import Cluster, LinkClass
-from topologies.compiled import Floats, Ints
-from topologies.errors import InputError, quoted
+from topologies.support.compiled import Floats, Ints
+from topologies.support.errors import InputError, quoted
 
 MOST_FLOWS = 1 << 20  # through the fabric, that wait to be routed
 

@@ -5,7 +5,7 @@ from itertools import permutations
 
 import numpy as np
 
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 MOST_GPUS = 8  # every order is tried; a larger mesh is taken in order of rank
 _NO_LINK = 0.2  # lanes: about what PCIe gives a pair with no link of its own

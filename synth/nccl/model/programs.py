@@ -3,7 +3,7 @@
 import numpy as np
 
 from synth.model.collective import Collective
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 MORE_PROGRAMS = ("sendrecv", "gather", "scatter")
 BY_SENDS = ("alltoall", "alltoallv", *MORE_PROGRAMS)

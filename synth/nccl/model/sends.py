@@ -12,7 +12,7 @@ import numpy as np
 
 from synth.nccl.model.channels import Channels
 from synth.nccl.model.loads import MOST_FLOWS, LinkLoads
-from topologies.compiled import Floats, Ints, offsets
+from topologies.support.compiled import Floats, Ints, offsets
 
 
 class _Exits(NamedTuple):

@@ -13,7 +13,7 @@ import numpy as np
 from synth.model.cluster import LinkClass
 from synth.model.profile import Profile, Tuning
 from synth.nccl.model.algorithms import IN_SWITCH, Algorithm, Footprint
-from topologies.compiled import Floats, Ints
+from topologies.support.compiled import Floats, Ints
 
 PROTOCOLS = ("LL", "LL128", "Simple")
 LL, LL128, SIMPLE = range(3)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
-from topologies.errors import InputError, quoted, suggestion
+from topologies.support.errors import InputError, quoted, suggestion
 
 if TYPE_CHECKING:
     from synth.placement.jobs.job import Span

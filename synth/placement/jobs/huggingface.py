@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from topologies.errors import InputError, quoted
-from topologies.fields import Fields
-from topologies.files import decode_json
-from topologies.pasted import between, cleaned
+from topologies.support.errors import InputError, quoted
+from topologies.support.fields import Fields
+from topologies.support.files import decode_json
+from topologies.support.pasted import between, cleaned
 
 _USUAL_SEQUENCE = 8192
 _USUAL_TOKENS = 2**22  # in a batch

@@ -10,12 +10,12 @@ import numpy as np
 
 from synth.model.collective import Collective
 from synth.model.pattern import Pattern
-from topologies.errors import InputError, quoted
 from topologies.network import MAX_RANKS
+from topologies.support.errors import InputError, quoted
 
 if TYPE_CHECKING:
     from synth.placement.jobs.transformer import Transformer
-    from topologies.compiled import Floats, Ints
+    from topologies.support.compiled import Floats, Ints
 
 SENDRECV = "sendrecv"
 

@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
-from topologies.errors import InputError
-from topologies.fields import Fields
+from topologies.support.errors import InputError
+from topologies.support.fields import Fields
 
 MAX_LAYERS = 10_000
 _HEAD_WIDTH = 128

@@ -15,10 +15,10 @@ from synth.placement.jobs.huggingface import read_config, usual_batch
 from synth.placement.jobs.job import SENDRECV, Dimension, Job, Traffic, within_limit
 from synth.placement.jobs.recommender import read_recommender
 from synth.placement.jobs.transformer import Degrees, read_transformer
-from topologies.errors import InputError, located, quoted, suggestion
-from topologies.fields import Fields, require_format, require_whole
-from topologies.files import FilePath, read_text
-from topologies.pasted import cleaned
+from topologies.support.errors import InputError, located, quoted, suggestion
+from topologies.support.fields import Fields, require_format, require_whole
+from topologies.support.files import FilePath, read_text
+from topologies.support.pasted import cleaned
 
 EXAMPLES = {path.stem: path for path in sorted(Path(__file__).with_name("examples").glob("*.toml"))}
 MAX_DIMENSIONS = 16

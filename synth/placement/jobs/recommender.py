@@ -6,9 +6,9 @@ import numpy as np
 
 from solvers.budget import Budget
 from synth.placement.jobs.job import Dimension, Job, Shard, Traffic, within_limit
-from topologies.errors import InputError, located, quoted
-from topologies.fields import Fields
-from topologies.units import format_size
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.fields import Fields
+from topologies.support.units import format_size
 
 MAX_TABLES = 10_000
 _MOST_PIECES = 64

@@ -12,8 +12,8 @@ from synth.placement.jobs.frameworks import Framework
 from synth.placement.jobs.job import Dimension, Job, Span, Traffic
 from synth.placement.jobs.model import KEYS, Model, read_model
 from synth.placement.jobs.traffic import flows
-from topologies.errors import InputError, located, quoted
-from topologies.fields import Fields
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.fields import Fields
 
 RECOMPUTE = ("none", "selective", "full")
 _OPTIONS = ("sequence", "recompute", "interleave", "scatter", "zero", "overlap", "framework")

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from synth.model.cluster import Cluster
 from topologies.accelerators import ACCELERATORS, GPUS
-from topologies.errors import InputError, quoted, suggestion
 from topologies.network import Network
-from topologies.units import Quantity, parse_size
+from topologies.support.errors import InputError, quoted, suggestion
+from topologies.support.units import Quantity, parse_size
 
 
 class Efficiency(NamedTuple):

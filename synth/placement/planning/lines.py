@@ -10,8 +10,8 @@ import numpy as np
 from synth.model.cluster import Cluster, LinkClass
 from synth.placement.jobs.transformer import Degrees
 from synth.placement.pool import RankPool
-from topologies.compiled import Floats, Ints
 from topologies.structure import levels
+from topologies.support.compiled import Floats, Ints
 
 
 class Lines:

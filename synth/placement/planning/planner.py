@@ -24,11 +24,11 @@ from synth.placement.planning.shortfall import shortfall
 from synth.placement.planning.space import all_degrees
 from synth.placement.pool import RankPool
 from synth.placement.task import Task
-from topologies.errors import InputError
-from topologies.fields import require_whole
-from topologies.files import FilePath
 from topologies.network import Network
-from topologies.units import Quantity
+from topologies.support.errors import InputError
+from topologies.support.fields import require_whole
+from topologies.support.files import FilePath
+from topologies.support.units import Quantity
 
 _CLEARLY = 0.95
 

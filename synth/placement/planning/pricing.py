@@ -22,8 +22,8 @@ from synth.placement.planning.iteration import Price
 from synth.placement.planning.lines import Lines
 from synth.placement.pool import RankPool
 from synth.placement.task import Task
-from topologies.compiled import Ints
-from topologies.errors import InputError
+from topologies.support.compiled import Ints
+from topologies.support.errors import InputError
 
 _LEAST_HOP = 0.6e-6  # of a ring, in NCCL's quickest protocol
 _QUICKER_LAUNCH = 2e-6  # of that protocol

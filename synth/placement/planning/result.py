@@ -13,8 +13,8 @@ from synth.placement.planning.device import Device
 from synth.placement.planning.iteration import Iteration
 from synth.placement.planning.memory import RESERVE, Memory
 from synth.placement.sbatch import sbatch_script
-from topologies.files import FilePath, write_text
 from topologies.network import Network
+from topologies.support.files import FilePath, write_text
 
 
 @dataclass(frozen=True, eq=False)

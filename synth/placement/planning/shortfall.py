@@ -10,7 +10,7 @@ from synth.placement.planning.memory import Memory
 from synth.placement.planning.space import all_degrees, leanest
 from topologies.accelerators import ACCELERATORS
 from topologies.network import MAX_RANKS
-from topologies.units import counted
+from topologies.support.units import counted
 
 _MOST_MODELS = 3
 

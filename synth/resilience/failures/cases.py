@@ -9,7 +9,7 @@ import numpy as np
 
 from synth.resilience.failures import exports
 from synth.resilience.failures.failure import Failure
-from topologies.files import FilePath
+from topologies.support.files import FilePath
 
 _QUANTILES = {"least": 0.0, "median": 0.5, "p90": 0.9, "p99": 0.99, "worst": 1.0}
 

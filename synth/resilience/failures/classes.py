@@ -12,8 +12,8 @@ from synth.model.collective import Listed
 from synth.model.problem import Problem
 from synth.model.symmetry import problem_symmetry
 from synth.resilience.failures.failure import Failure, together
-from topologies.compiled import Ints
-from topologies.errors import InputError, quoted, suggestion
+from topologies.support.compiled import Ints
+from topologies.support.errors import InputError, quoted, suggestion
 
 KINDS = ("link", "switch", "rank", "slow")
 SAMPLE = "sample"

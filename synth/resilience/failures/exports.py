@@ -8,7 +8,7 @@ import numpy as np
 
 from synth.formats.spreadsheet import write_csv
 from synth.plotting import plot
-from topologies.files import FilePath
+from topologies.support.files import FilePath
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

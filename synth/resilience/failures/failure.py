@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from synth.model.problem import Problem
-from topologies.compiled import Floats, Ints
-from topologies.errors import InputError, quoted
 from topologies.network import Network
+from topologies.support.compiled import Floats, Ints
+from topologies.support.errors import InputError, quoted
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,9 +17,9 @@ from synth.checks.schedule_reader import load_schedule
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 from synth.resilience.failures.failure import Failure
-from topologies.errors import InputError, quoted
-from topologies.files import FilePath, parse_json, read_bytes, write_text
 from topologies.json_format import to_dict
+from topologies.support.errors import InputError, quoted
+from topologies.support.files import FilePath, parse_json, read_bytes, write_text
 
 FORMAT, VERSION = "synth-sweep", 1
 HEALTHY, INDEX = "healthy.json", "sweep.jsonl"

@@ -9,8 +9,8 @@ from synth.model.moves import assemble, moves_of
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 from synth.resilience.failures.failure import carried_prices
-from topologies.compiled import Ints
 from topologies.network import Network, renumbering
+from topologies.support.compiled import Ints
 
 
 def mapped(schedule: Schedule, healthy: Network, automorphism: Ints, target: Problem) -> Schedule:

@@ -29,11 +29,11 @@ from synth.resilience.failures.failure import Failure, carried_prices, damaged
 from synth.resilience.failures.journal import HEALTHY, Journal, fingerprint
 from synth.resilience.failures.mapping import mapped
 from synth.resilience.failures.rerouting import rerouted
-from topologies.errors import InputError, quoted
-from topologies.fields import require_whole
-from topologies.files import FilePath
 from topologies.network import renumbering
-from topologies.units import Quantity
+from topologies.support.errors import InputError, quoted
+from topologies.support.fields import require_whole
+from topologies.support.files import FilePath
+from topologies.support.units import Quantity
 
 _EFFORT = 0.15  # of a synthesis from nothing
 _FAIR = 1.04  # times the healthy schedule's ratio to its bound

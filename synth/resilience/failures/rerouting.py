@@ -15,8 +15,8 @@ from synth.model.moves import Moves, assemble, join_trees, moves_of
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 from synth.model.ways import Ways, distinct
-from topologies.compiled import Bools, Floats, Ints, offsets, spans
 from topologies.network import renumbering
+from topologies.support.compiled import Bools, Floats, Ints, offsets, spans
 
 
 class _Routed(NamedTuple):

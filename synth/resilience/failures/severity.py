@@ -10,8 +10,8 @@ from synth.model.cost import transfer_bytes
 from synth.model.routes import trace
 from synth.model.schedule import Schedule
 from synth.resilience.failures.failure import Failure
-from topologies.compiled import Floats, Ints
 from topologies.network import Network
+from topologies.support.compiled import Floats, Ints
 
 
 def likely_worst_first(

@@ -40,10 +40,10 @@ from synth.resilience.failures.journal import Figures, Journal, fingerprint, scr
 from synth.resilience.failures.repairing import repaired
 from synth.resilience.failures.severity import likely_worst_first
 from synth.resilience.failures.workers import distribute, pool
-from topologies.fields import require_whole
-from topologies.files import FilePath
 from topologies.network import Network
-from topologies.units import Quantity, format_size
+from topologies.support.fields import require_whole
+from topologies.support.files import FilePath
+from topologies.support.units import Quantity, format_size
 
 _PLANNED_SECONDS = 50.0
 _FULL_EFFORT_SECONDS = 8.0  # of the whole sweep's time, for one case

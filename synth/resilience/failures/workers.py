@@ -17,7 +17,7 @@ import joblib
 
 from solvers.budget import Budget
 from synth.model.errors import OutOfTime
-from topologies.errors import InputError, quoted
+from topologies.support.errors import InputError, quoted
 
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")

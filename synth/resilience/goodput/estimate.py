@@ -15,10 +15,10 @@ from synth.resilience.failures import Case, Sweep
 from synth.resilience.goodput.formula import Process, best_interval, mean_speed, saved_share
 from synth.resilience.goodput.monte_carlo import played
 from synth.resilience.goodput.rates import parse_rate, parse_share
-from topologies.compiled import Floats
-from topologies.errors import InputError, quoted
-from topologies.fields import require_whole
-from topologies.units import Quantity, format_time, parse_time
+from topologies.support.compiled import Floats
+from topologies.support.errors import InputError, quoted
+from topologies.support.fields import require_whole
+from topologies.support.units import Quantity, format_time, parse_time
 
 _DAY = 86400
 

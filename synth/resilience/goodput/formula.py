@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import lambertw
 
-from topologies.compiled import Floats
+from topologies.support.compiled import Floats
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,8 +3,8 @@
 import re
 from numbers import Real
 
-from topologies.errors import InputError, quoted
-from topologies.units import Quantity
+from topologies.support.errors import InputError, quoted
+from topologies.support.units import Quantity
 
 _DAYS = {"hour": 1 / 24, "day": 1.0, "week": 7.0, "month": 365.25 / 12, "year": 365.25}
 _PERIODS = {name: 86400 * days for unit, days in _DAYS.items() for name in (unit, f"{unit}s")}

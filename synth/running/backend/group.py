@@ -14,7 +14,7 @@ from torch import Tensor
 
 from synth.running.backend.schedules import LOG, CallKind
 from synth.running.executor import OPERATIONS, Executor, WorkQueue
-from topologies.errors import InputError
+from topologies.support.errors import InputError
 
 if TYPE_CHECKING:
     from synth.running.backend.registration import TorchBackend

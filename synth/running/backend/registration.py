@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 
 from synth.running.backend.schedules import ScheduleCache
 from topologies import load
-from topologies.errors import InputError, quoted
-from topologies.files import FilePath
 from topologies.network import Network
-from topologies.units import Quantity, parse_size, parse_time
+from topologies.support.errors import InputError, quoted
+from topologies.support.files import FilePath
+from topologies.support.units import Quantity, parse_size, parse_time
 
 if TYPE_CHECKING:
     from synth.resilience.failures import Failure

@@ -19,10 +19,10 @@ from synth.model.errors import OutOfTime
 from synth.model.limits import default_time_limit, effort
 from synth.model.problem import Problem, pose, require_connected
 from synth.model.schedule import Schedule
-from topologies.errors import InputError
-from topologies.files import FilePath
 from topologies.json_format import to_dict
 from topologies.network import Network
+from topologies.support.errors import InputError
+from topologies.support.files import FilePath
 
 LOG = logging.getLogger("synth.backend")
 

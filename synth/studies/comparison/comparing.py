@@ -20,11 +20,11 @@ from synth.studies.comparison.ranking import ranked
 from synth.studies.comparison.rates import Rates
 from synth.studies.comparison.rows import Comparison, Row
 from synth.studies.comparison.workloads import Evaluator
-from topologies.errors import InputError, located, quoted
-from topologies.fields import require_whole
-from topologies.files import FilePath
 from topologies.network import Network
-from topologies.units import Quantity, parse_range, parse_size
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.fields import require_whole
+from topologies.support.files import FilePath
+from topologies.support.units import Quantity, parse_range, parse_size
 
 MAX_ROWS = 10_000
 _LARGEST_RADIX = 512

@@ -13,8 +13,8 @@ from synth.model.problem import Constants, Problem, pose
 from synth.placement import Job
 from synth.studies.comparison import estimates
 from synth.studies.comparison.workloads import Evaluator
-from topologies.errors import InputError, located
 from topologies.network import Network
+from topologies.support.errors import InputError, located
 
 MOST_PLACED = 4096  # ranks of a network: the search for a placement has tables of their square
 

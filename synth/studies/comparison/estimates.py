@@ -14,8 +14,8 @@ from synth.model.limits import default_time_limit
 from synth.model.problem import Constants, Problem, pose, require_connected
 from synth.nccl.model import nccl_time
 from synth.placement import Job, plan
-from topologies.errors import InputError
 from topologies.network import Network
+from topologies.support.errors import InputError
 
 Posing = Callable[..., Problem]  # `pose`, with all but the constants given
 

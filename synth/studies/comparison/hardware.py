@@ -9,8 +9,8 @@ import numpy as np
 
 from synth.model.cluster import Cluster, LinkClass
 from topologies.accelerators import GPUS
-from topologies.compiled import Ints
 from topologies.network import RACK_CABLES, Medium, Network
+from topologies.support.compiled import Ints
 
 RATED = 50e9  # bytes per second: unit prices are those of 400 Gbps
 

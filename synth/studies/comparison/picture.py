@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 
 from synth.plotting import plot
 from synth.studies.comparison.bases import BASES
-from topologies.files import FilePath
-from topologies.units import format_size, format_time
+from topologies.support.files import FilePath
+from topologies.support.units import format_size, format_time
 
 if TYPE_CHECKING:
     from synth.studies.comparison.rows import Row

@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any
 
 from synth.studies.comparison.hardware import Hardware
-from topologies.errors import InputError, quoted, suggestion
+from topologies.support.errors import InputError, quoted, suggestion
 
 # Round assumptions, in dollars and watts. Optics are a cable with the transceivers at both its ends.
 PRICES = {"port": 700.0, "optics": 400.0, "copper": 100.0, "long-haul": 4000.0}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
 
 from synth.formats.spreadsheet import write_csv
-from topologies.files import FilePath
+from topologies.support.files import FilePath
 
 
 @dataclass(frozen=True, kw_only=True)

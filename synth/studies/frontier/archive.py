@@ -16,7 +16,7 @@ from synth.model.cost import total_costs
 from synth.model.limits import Limits
 from synth.model.schedule import Schedule
 from synth.studies.frontier.points import ANY_SLICING, BEST_FOUND, THESE_SLICES, Answer, Frontier, Point
-from topologies.units import format_time
+from topologies.support.units import format_time
 
 _TIGHT = 0.01  # a tight bound is this near the best that prices can prove
 

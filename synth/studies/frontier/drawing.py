@@ -10,8 +10,8 @@ import numpy as np
 
 from synth.model.cost import total_costs
 from synth.plotting import plot
-from topologies.files import FilePath
-from topologies.units import format_size
+from topologies.support.files import FilePath
+from topologies.support.units import format_size
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -16,11 +16,11 @@ from synth.model.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Constants, Groups, 
 from synth.model.profile import Profile
 from synth.studies.frontier.points import Frontier
 from synth.studies.frontier.search import FrontierSearch
-from topologies.errors import InputError
-from topologies.fields import require_whole
-from topologies.files import FilePath
 from topologies.network import Network
-from topologies.units import Quantity
+from topologies.support.errors import InputError
+from topologies.support.fields import require_whole
+from topologies.support.files import FilePath
+from topologies.support.units import Quantity
 
 
 def frontier(

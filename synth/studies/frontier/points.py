@@ -12,8 +12,8 @@ from synth.bounds import Bound
 from synth.checks.step_bound import StepBound
 from synth.model.schedule import Schedule
 from synth.studies.frontier.drawing import draw
-from topologies.errors import InputError
-from topologies.files import FilePath
+from topologies.support.errors import InputError
+from topologies.support.files import FilePath
 
 Answer = Literal["yes", "no", "unknown"]
 

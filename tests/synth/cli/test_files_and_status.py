@@ -16,7 +16,8 @@ from click.testing import CliRunner
 import synth
 from synth.checks import verification
 from synth.cli import main
-from topologies import InputError, compiled, load
+from topologies import InputError, load
+from topologies.support import compiled
 
 STORED = Path(__file__).parents[2] / "compatibility" / "stored"
 
@@ -121,7 +122,7 @@ def test_a_closed_pipe_and_a_full_disk(words):
 def test_sigterm_leaves_no_partial_file(tmp_path):
     (tmp_path / "a").write_text("old")
     program = (
-        "import signal, sys; from topologies.files import writing\n"
+        "import signal, sys; from topologies.support.files import writing\n"
         "with writing(sys.argv[1]) as file: file.write(b'new'); signal.raise_signal(signal.SIGTERM)"
     )
     assert subprocess.run([sys.executable, "-c", program, tmp_path / "a"]).returncode == -signal.SIGTERM

@@ -11,7 +11,7 @@ from synth.model.moves import assemble, moves_of
 from synth.model.pattern import EVERYONE, NOBODY, Pattern
 from synth.model.problem import pose
 from synth.model.ways import distinct
-from topologies.compiled import offsets
+from topologies.support.compiled import offsets
 
 ALL = EVERYONE
 

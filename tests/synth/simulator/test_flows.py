@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from synth.simulator.flows import Tasks, run
-from topologies.compiled import offsets
+from topologies.support.compiled import offsets
 
 
 def fair_rates(paths, capacity):

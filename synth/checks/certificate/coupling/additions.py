@@ -8,7 +8,7 @@ import numpy as np
 
 from synth.checks.certificate.coupling.steps import Curve, Fabric
 from synth.model.problem import Problem
-from topologies.compiled import Ints
+from topologies.support.compiled import Ints
 
 
 def hub_curve(problem: Problem, parts: Ints) -> Curve:

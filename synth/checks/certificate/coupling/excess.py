@@ -19,7 +19,7 @@ from synth.checks.certificate.coupling.windows import Windows
 from synth.checks.certificate.separate import Terms
 from synth.model.equivalent import plainest
 from synth.model.problem import Problem, separated
-from topologies.compiled import Floats
+from topologies.support.compiled import Floats
 
 _ROUNDING = 1e-9  # the relative margin that is left for rounding errors
 _PRECISION = 0.005  # the part of the term that may be lost between two times of the grid

@@ -7,7 +7,7 @@ import numpy as np
 from synth.checks.certificate.coupling.steps import Channel, Curve, Fabric, latency_classes
 from synth.model.collective import Who
 from synth.model.problem import Problem
-from topologies.compiled import Floats
+from topologies.support.compiled import Floats
 
 # Lagrange multipliers for the rule that the steps' latencies add up to the latency term or more.
 _MULTIPLIERS = np.array([0.0, 0.5, 1.0])[:, None, None]

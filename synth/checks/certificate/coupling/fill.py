@@ -15,7 +15,7 @@ from synth.checks.certificate.coupling.node_sets import Pipeline
 from synth.checks.certificate.coupling.steps import Channel, Fabric, latency_classes
 from synth.checks.certificate.coupling.windows import Windows
 from synth.model.problem import Problem
-from topologies.compiled import Bools, Floats
+from topologies.support.compiled import Bools, Floats
 
 _SHARES = 0.1, 0.5, 0.85  # of the weight, which stays on a steady channel
 _UNEVEN = 0.9  # a steady channel helps only if some step fills it at less than this part of its full rate

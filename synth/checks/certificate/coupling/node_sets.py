@@ -8,9 +8,9 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from topologies.compiled import Ints
-from topologies.errors import InputError, located, quoted
 from topologies.network import Network
+from topologies.support.compiled import Ints
+from topologies.support.errors import InputError, located, quoted
 
 # These limits bound the time that a check takes.
 MAX_ENTRIES = 16  # pipelines, and partitions

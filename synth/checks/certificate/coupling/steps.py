@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from synth.checks.certificate.routes import Arcs, Routes, dijkstra
-from topologies.compiled import Bools, Floats, Ints
 from topologies.network import Network
+from topologies.support.compiled import Bools, Floats, Ints
 
 Curve = Callable[[Floats], Floats]
 """For each time, the least that some other terms cost in a schedule whose bandwidth term is below it."""

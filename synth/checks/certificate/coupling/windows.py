@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from synth.checks.certificate.coupling.steps import Curve
-from topologies.compiled import Floats, compiled
+from topologies.support.compiled import Floats, compiled
 
 _STATES = 128  # of one search, beyond which a linear bound stands for the rest
 _ROUND_UP = 1e-14  # more than the rounding error of a position

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from topologies.compiled import Bools, Floats, Ints, compiled
 from topologies.network import Network
+from topologies.support.compiled import Bools, Floats, Ints, compiled
 
 ROUNDING = 1e-9  # latencies that differ by this part are equal
 

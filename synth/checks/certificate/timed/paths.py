@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from topologies.compiled import Bools, Floats, Ints, compiled
+from topologies.support.compiled import Bools, Floats, Ints, compiled
 
 _WORK = 3e8  # visits to a hop that one sharing may take
 _MOST_ROUNDS = 12

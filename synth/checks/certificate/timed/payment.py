@@ -16,7 +16,7 @@ from synth.checks.certificate.timed.subsets import (
     cheapest_trees,
 )
 from synth.model.problem import Problem
-from topologies.compiled import Floats
+from topologies.support.compiled import Floats
 
 
 def step_term(problem: Problem, prices: Floats, latencies: Floats) -> float:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from topologies.compiled import Floats, Ints, compiled
+from topologies.support.compiled import Floats, Ints, compiled
 
 MOST_TREE_RANKS = 16  # a step takes 3ⁿ operations
 MOST_SUM_RANKS = 4  # a step has 2^(n²) states

@@ -27,7 +27,7 @@ from tests import bound_reference, reference
 from tests.brute_force import BruteForce
 from tests.networks import networks, random_network
 from tests.schedules import files, loaded
-from topologies.errors import InputError
+from topologies.support.errors import InputError
 
 seeds = st.integers(0, 2**32)
 

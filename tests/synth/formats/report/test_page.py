@@ -19,7 +19,7 @@ from synth.model.problem import pose
 from tests import dumps
 from tests.browser import browsing
 from tests.schedules import COLLECTIVES, loaded, random_file
-from topologies.units import format_time
+from topologies.support.units import format_time
 
 PIXELS = "document.querySelector('#network').toDataURL()"
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.dumps import saved
 from topologies import InputError
-from topologies.files import read_text, write_text, writing
+from topologies.support.files import read_text, write_text, writing
 
 
 def test_a_gz_name_is_compressed(tmp_path):

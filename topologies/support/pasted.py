@@ -2,7 +2,7 @@
 
 import re
 
-from topologies.errors import InputError
+from topologies.support.errors import InputError
 
 MAX_LINES = 5_000_000
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from topologies.errors import InputError
+from topologies.support.errors import InputError
 
 _PICTURES = (b"\x89PNG", b"%PDF")
 

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from numbers import Integral
 from typing import Any, TypeVar
 
-from topologies.errors import InputError, quoted, suggestion
-from topologies.units import parse_size
+from topologies.support.errors import InputError, quoted, suggestion
+from topologies.support.units import parse_size
 
 _LARGEST = 10**18
 _WANTED = {str: "text", bool: "true or false", list: "a list: [...], or in TOML [[{}]]"}

@@ -14,8 +14,8 @@ from typing import IO, Any, cast
 
 import msgspec
 
-from topologies.errors import InputError, located, quoted
-from topologies.outputs import require_kept
+from topologies.support.errors import InputError, located, quoted
+from topologies.support.outputs import require_kept
 
 FilePath = str | os.PathLike[str]
 

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from topologies.errors import InputError, quoted
+from topologies.support.errors import InputError, quoted
 
 SEPARATORS = ("\t", ";", "|", ",", " ")
 
@@ -48,7 +48,7 @@ def decimal_mark(cells: Iterable[str]) -> str:
 
 
 def quantity(cell: str, separator: str, unit: str = "", decimal: str = "") -> str:
-    """A cell as `topologies.units` reads it: no digit grouping, a decimal point, `unit` if it has none.
+    """A cell as the module `units` reads it: no digit grouping, a decimal point, `unit` if it has none.
 
     `decimal` is the table's `decimal_mark`, which settles a number such as 1.125.
     """

@@ -4,7 +4,7 @@ import math
 import numbers
 import re
 
-from topologies.errors import InputError, quoted
+from topologies.support.errors import InputError, quoted
 
 Quantity = float | str
 

@@ -1,7 +1,7 @@
 import pytest
 
 from topologies import InputError
-from topologies.units import format_size, format_time, parse_bandwidth, parse_size, parse_time
+from topologies.support.units import format_size, format_time, parse_bandwidth, parse_size, parse_time
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import sys
 import numba
 import numpy as np
 
-from topologies.filling import filled
+from topologies.support.filling import filled
 
-HEADER = "from topologies.compiled import compiled\n"
+HEADER = "from topologies.support.compiled import compiled\n"
 
 
 def test_a_kernel_is_compiled_again_when_its_callee_in_another_file_changes(tmp_path):

@@ -1,0 +1,1 @@
+"""General helpers of all three packages: errors, files, units, tables and compiled loops."""
