@@ -32,7 +32,7 @@ def save(network: Network, path: FilePath) -> None:
 def to_dict(network: Network, *, parts: bool = False) -> dict[str, Any]:
     """The JSON object, without default values. A link that equals its reverse is written once.
 
-    With `parts`, links have their media, on which no schedule depends.
+    With `parts`, it has the accelerator and the links' media, on which no schedule's cost depends.
     """
     media = network.medium if parts else np.zeros(len(network.src), np.int8)
     ids = network.ids
@@ -58,4 +58,5 @@ def to_dict(network: Network, *, parts: bool = False) -> dict[str, Any]:
         | ({} if both else {"duplex": False})
         for src, dst, bandwidth, latency, lanes, medium, both in zip(*columns, strict=True)
     ]
-    return {"format": FORMAT, "version": 1, "nodes": nodes, "links": links}
+    accelerator = {"accelerator": network.accelerator} if parts and network.accelerator else {}
+    return {"format": FORMAT, "version": 1, **accelerator, "nodes": nodes, "links": links}

@@ -34,11 +34,21 @@ class Medium(IntEnum):
     LONG_HAUL = 5
 
 
+class LostNode(NamedTuple):
+    """Where a failed node was: its number in the network, its kind and host, and its neighbours' ids."""
+
+    number: int
+    is_rank: bool
+    host: str | None
+    neighbours: tuple[str, ...]
+
+
 class Fault(NamedTuple):
     """A failed node, one failed lane between two nodes, or their link at a fraction of its bandwidth."""
 
     nodes: tuple[str, ...]
     kept: float | None = None  # of a slow link
+    lost: LostNode | None = None  # of a failed node
 
     def __str__(self) -> str:
         if len(self.nodes) == 1:
@@ -144,10 +154,14 @@ class Network:
 
     def without_node(self, name: str) -> Network:
         """The network less one rank or switch and its links."""
-        kept = np.arange(len(self.ids)) != self.node(name)
+        node = self.node(name)
+        kept = np.arange(len(self.ids)) != node
         if not self.is_rank[kept].any():
             raise InputError("no rank remains")
-        return replace(self.among(kept), faults=(*self.faults, Fault((name,))))
+        neighbours = np.union1d(self.dst[self.src == node], self.src[self.dst == node])
+        names = tuple(self.ids[neighbour] for neighbour in neighbours)
+        lost = LostNode(node, bool(self.is_rank[node]), self.hosts[node], names)
+        return replace(self.among(kept), faults=(*self.faults, Fault((name,), lost=lost)))
 
     def among(self, kept: Bools) -> Network:
         """The nodes that a mask keeps, and the links between them."""

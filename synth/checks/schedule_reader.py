@@ -64,7 +64,8 @@ def parse_schedule(content: bytes, where: FilePath) -> Schedule:
         if slices * problem.pattern.blocks > MAX_CHUNKS:
             raise InputError(f"slices: {quoted(slices)} makes more chunks than the limit of 10^18")
         columns = read_steps(problem.network, _field(fields, "steps", list[Raw]))
-        schedule = Schedule(problem, slices, *columns, _certificate(problem.network, fields), origin.method)
+        certificate = _certificate(problem.network, fields)
+        schedule = Schedule(problem, slices, *columns, certificate, origin.method, origin)
         return (
             FoldedSchedule.of(schedule, _generators(problem, fields))
             if _field(fields, "version") == 3

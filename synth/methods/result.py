@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import msgspec
+
 from synth.bounds import Bound
 from synth.checks.verifier import check
 from synth.model.schedule import Schedule
@@ -25,6 +27,12 @@ class Result:
     baselines: Mapping[str, float] = field(repr=False)
     cut_short: bool = False
     healthy: float | None = None  # of a repair: the cost before the failure
+
+    def __post_init__(self) -> None:
+        """Tell the schedule whether the search was cut short, so that its file and its report do."""
+        if self.schedule.origin.cut_short != self.cut_short:
+            origin = msgspec.structs.replace(self.schedule.origin, cut_short=self.cut_short)
+            object.__setattr__(self, "schedule", self.schedule.with_labels(origin=origin))
 
     @property
     def bound(self) -> float:

@@ -98,7 +98,7 @@ class BlockPattern(Pattern):
     """Any pattern of communication. `len`, iteration, `+`, `ranks` and `save` are public.
 
     Iteration gives each `Block`, and `a + b` is both patterns at once. Position p is the rank `ranks[p]`.
-    `size` is the most bytes that one rank holds at the start or at the end.
+    `size` is the most bytes that one rank holds at the start or at the end. `name` is for people.
     """
 
     held_by: Who = field(default=Who.LISTED, init=False)
@@ -110,6 +110,7 @@ class BlockPattern(Pattern):
     holders: RankSets
     wanters: RankSets
     sums: Bools
+    name: str = ""
 
     def __post_init__(self) -> None:
         require_room(
@@ -184,7 +185,8 @@ class BlockPattern(Pattern):
     def save(self, path: FilePath) -> None:
         """Write a synth-pattern JSON file, a block to a line."""
         lines = ",\n".join(msgspec.json.encode(entry).decode() for entry in self.entries())
-        write_text(path, f'{{"format":"{FORMAT}","version":1,"blocks":[\n{lines}]}}\n')
+        name = f'"name":{msgspec.json.encode(self.name).decode()},' if self.name else ""
+        write_text(path, f'{{"format":"{FORMAT}","version":1,{name}"blocks":[\n{lines}]}}\n')
 
     def entries(self) -> list[dict[str, Any]]:
         """The blocks as files have them."""
@@ -206,7 +208,12 @@ class BlockPattern(Pattern):
                 )
         holders, wanters = (ends.renumbered(position) for ends in (self.holders, self.wanters))
         return BlockPattern(
-            ranks=tuple(ranks), lengths=self.lengths, holders=holders, wanters=wanters, sums=self.sums
+            ranks=tuple(ranks),
+            lengths=self.lengths,
+            holders=holders,
+            wanters=wanters,
+            sums=self.sums,
+            name=self.name,
         )
 
     def take(self, blocks: Ints) -> BlockPattern:

@@ -44,9 +44,8 @@ class FoldedSchedule(Schedule):
     @classmethod
     def of(cls, representatives: Schedule, generators: Ints) -> FoldedSchedule:
         folded = object.__new__(cls)
-        kept = {
-            name: getattr(representatives, name) for name in ("problem", "slices", "certificate", "method")
-        }
+        labels = "problem", "slices", "certificate", "method", "origin"
+        kept = {name: getattr(representatives, name) for name in labels}
         vars(folded).update(kept, _representatives=representatives, generators=generators)
         return folded
 

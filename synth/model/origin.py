@@ -3,43 +3,64 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from topologies.network import Fault, Network
+from topologies.json_format import to_dict
+from topologies.network import Fault, LostNode, Network
 
 if TYPE_CHECKING:
     from synth.model.schedule import Schedule
 
 
-class _Fault(msgspec.Struct, omit_defaults=True):
+class _Fault(msgspec.Struct, frozen=True, omit_defaults=True):
     nodes: tuple[str, ...]
     kept: float | None = None
+    lost: LostNode | None = None
 
 
-class Origin(msgspec.Struct, omit_defaults=True):
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The key `origin` of a schedule's file.
+
+    `network` and `pattern` are names. `cut_short` says whether the time limit ended the search. Under a
+    profile, `profile` has its constants and `nominal` the network before it was applied, both as JSON
+    objects: NCCL's time is predicted from those two.
+    """
+
     network: str = ""
     assumptions: tuple[str, ...] = ()
     faults: tuple[_Fault, ...] = ()
     method: str = ""
+    pattern: str = ""
+    cut_short: bool = False
+    profile: dict[str, Any] | None = None
+    nominal: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, schedule: Schedule) -> Origin:
-        network, profiled = schedule.problem.network, schedule.problem.profiled
-        assumptions = list(network.assumptions)
-        if profiled:
-            assumptions.append(f"speeds and latencies are those of the profile {profiled.profile.name}")
+        """The schedule's own `origin`, brought up to date with its problem and method."""
+        problem, network, known = schedule.problem, schedule.problem.network, schedule.origin
+        assumptions, profile, nominal = list(network.assumptions), known.profile, known.nominal
+        if problem.profiled:
+            name = _encodable(problem.profiled.profile.name)
+            assumptions.append(f"speeds and latencies are those of the profile {name}")
+            profile = msgspec.to_builtins(problem.profiled.profile) | {"name": name}
+            nominal = to_dict(problem.profiled.nominal, parts=True)
         return cls(
-            _encodable(network.name),
-            tuple(map(_encodable, assumptions)),
-            tuple(_Fault(*fault) for fault in network.faults),
-            schedule.method,
+            network=_encodable(network.name),
+            assumptions=tuple(dict.fromkeys(map(_encodable, assumptions))),
+            faults=tuple(_Fault(*fault) for fault in network.faults),
+            method=schedule.method,
+            pattern=_encodable(problem.listed.name if problem.listed else "") or known.pattern,
+            cut_short=known.cut_short,
+            profile=profile,
+            nominal=nominal,
         )
 
     @classmethod
     def read(cls, text: bytes | msgspec.Raw) -> Origin:
-        """Another program's key of the same name tells nothing."""
+        """The origin in a JSON text. Another program's key of the same name gives an empty one."""
         try:
             return msgspec.json.decode(text, type=cls)
         except (msgspec.ValidationError, UnicodeDecodeError):
@@ -47,7 +68,9 @@ class Origin(msgspec.Struct, omit_defaults=True):
 
     def describing(self, network: Network) -> Network:
         """The network with this name, these assumptions and these faults, which it already has applied."""
-        faults = tuple(Fault(fault.nodes, fault.kept) for fault in self.faults if len(fault.nodes) in (1, 2))
+        faults = tuple(
+            Fault(fault.nodes, fault.kept, fault.lost) for fault in self.faults if len(fault.nodes) in (1, 2)
+        )
         return replace(network, name=self.network, assumptions=self.assumptions, faults=faults)
 
 

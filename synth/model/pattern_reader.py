@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -72,7 +73,8 @@ def load_pattern(path: FilePath) -> BlockPattern:
         if not isinstance(record, dict):
             raise InputError(f'expected {{"format": "{FORMAT}", "blocks": [...]}}; found {quoted(record)}')
         require_format(record, FORMAT)
-        return pattern(Fields(record, ("format", "version", "name", "blocks")).of(list, "blocks"))
+        blocks = Fields(record, ("format", "version", "name", "blocks")).of(list, "blocks")
+        return replace(pattern(blocks), name=str(record.get("name") or ""))
 
 
 def resolved(collective: CollectiveLike) -> Collective | Listed | BlockPattern:

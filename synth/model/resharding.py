@@ -89,6 +89,13 @@ class Layout:
             return tuple(slice(*ends) for ends in self._boxes(shape)[place].tolist())
         return None
 
+    def __str__(self) -> str:
+        """The mesh's shape, the placements, and the mesh's first and last rank: "2x4:S0,R (r0 to r7)"."""
+        placements = {axis: f"S{dim}" for axis, dim in self.sharded} | dict.fromkeys(self.partial, "P")
+        words = ",".join(placements.get(axis, "R") for axis in range(self.mesh.ndim))
+        ends = " to ".join(dict.fromkeys([self.mesh.flat[0], self.mesh.flat[-1]]))
+        return f"{'x'.join(map(str, self.mesh.shape))}:{words} ({ends})"
+
     @property
     def _points(self) -> Ints:
         """A row of coordinates for each rank, in the mesh's order."""
@@ -166,6 +173,7 @@ def reshard(
         holders=holders,
         wanters=wanters,
         sums=np.full(len(cells), len(source.partial) > len(_kept_partial(source, target))),
+        name=f"resharding of a {'x'.join(map(str, shape))} tensor from {source} to {target}",
         shape=shape,
         source=source,
         target=target,

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from synth.model.origin import Origin
 from synth.model.problem import Problem
 from synth.model.schedule_writer import save_schedule
 from synth.model.ways import Ways
@@ -57,6 +58,7 @@ class Schedule:
     ranges: Ints  # int64, two columns
     certificate: Certificate | None = None
     method: str = ""  # that made it, if that is known
+    origin: Origin = field(default_factory=Origin)  # what else its file or its search tells of it
 
     @property
     def prices(self) -> Floats | None:
@@ -90,7 +92,7 @@ class Schedule:
         return self
 
     def with_labels(self, **labels: Any) -> Schedule:
-        """The same transfers, folded or not, with another `problem`, `certificate` or `method`."""
+        """The same transfers, folded or not, with another `problem`, `certificate`, `method` or `origin`."""
         return replace(self, **labels)
 
     def transfers(self, step: int, rank: str | None = None) -> Iterator[Transfer]:
