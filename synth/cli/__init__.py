@@ -8,13 +8,15 @@ from typing import Any
 
 import click
 
+from synth.cli.help import TASKS, Subcommand
 from synth.cli.status import accidents, answers
 
-_COMMANDS = (
-    *("topology", "schedule", "bound", "verify", "frontier", "failures", "repair", "goodput", "place"),
-    *("plan", "predict", "fit", "diagnose", "export", "run", "simulate", "compare", "report"),
-    *("reshard", "show", "price"),
-)
+_COMMANDS = [name for names in TASKS.values() for name in names]
+
+
+def _command(name: str) -> Subcommand:
+    declared = import_module(f"synth.cli.{name}").command
+    return Subcommand(name, callback=declared.callback, params=declared.params, help=declared.help)
 
 
 class _Commands(click.Group):
@@ -22,7 +24,15 @@ class _Commands(click.Group):
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"synth.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+        return _command(cmd_name) if cmd_name in _COMMANDS else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _COMMANDS))
+        for task, names in TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl(
+                    [(name.ljust(width), _command(name).get_short_help_str(limit=200)) for name in names]
+                )
 
     def main(self, *arguments: Any, **options: Any) -> Any:
         with accidents():

@@ -15,15 +15,15 @@ if TYPE_CHECKING:
     from topologies import Network
 
 _LOAD_OPTIONS = {
-    "bandwidth": ("RATE", "Of a built-in's links, or those that a file gives none (400Gbps)."),
-    "latency": ("TIME", "Of a built-in's links, or those that a file gives none (1us)."),
+    "bandwidth": ("RATE", "The speed of links that have no stated one, and of a preset's NICs (400Gbps)."),
+    "latency": ("TIME", "The latency of links that have no stated one (1us)."),
     "host": ("FILE-OR-PRESET", "Put this machine at each host of a fabric."),
     "only_hosts": ("NAMES", "Keep only these hosts, as in node[01-16] or gpu*."),
     "nics": ("NAMES", "The host's NICs that are cabled, in the order of its ports."),
-    "gpu": ("MODEL", "The accelerator: h100, b200, ..., or lanes as in 4x14GB/s."),
-    "pcie": ("GENERATION", "Of PCIe links that a dump gives no speed, as in 5 or 4x8 (the GPU's, or 4)."),
-    "socket": ("RATE", "Between two CPUs of a machine (31GB/s)."),
-    "oversubscription": ("RATIO", "Of the leaf uplinks of a Slurm fabric or a built-in (1)."),
+    "gpu": ("MODEL", "The accelerator, such as h100, or its NVLink lanes, as in 4x14GB/s."),
+    "pcie": ("GENERATION", "For PCIe links with no stated speed: 5, 4x8 or a rate (the GPU's, or else 4)."),
+    "socket": ("RATE", "The speed between two CPUs of a machine (31GB/s)."),
+    "oversubscription": ("RATIO", "A leaf's bandwidth down over up, in a Slurm fabric or a built-in (1)."),
     "add_root": (None, "Join the separate parts of a Slurm fabric under one switch."),
     "nvlink_blocks": (None, "With --host: each Slurm block is one NVLink domain, as an NVL72 rack is."),
     "switches": ("NAMES", "The nodes of a CSV or GraphML file that are switches."),

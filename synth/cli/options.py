@@ -95,8 +95,12 @@ json_option = click.option(
     callback=_remember_json,
     help="Print one JSON object, in bytes and seconds.",
 )
-seed_option = click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Seed of the search.")
-time_limit_option = click.option("--time-limit", metavar="SECONDS", help="Return the best found by then.")
+seed_option = click.option(
+    "--seed", type=click.IntRange(0, 2**32 - 1), default=0, metavar="N", help="The seed of the search (0)."
+)
+time_limit_option = click.option(
+    "--time-limit", metavar="SECONDS", help="Return the best answer found by then."
+)
 search_options = stacked(time_limit_option, seed_option)
 launch_options = stacked(
     click.option(
@@ -105,13 +109,13 @@ launch_options = stacked(
     file_option("--sbatch", help="Write a Slurm script that starts the framework with its flags."),
 )
 root_option = click.option(
-    "--root", type=int, default=0, help="The root's position, where the collective has a root."
+    "--root", type=int, default=0, metavar="POSITION", help="The root's position in its group (0)."
 )
 group_options = stacked(
     click.option(
         "--sizes",
         metavar="FILE",
-        help="JSON or CSV bytes: alltoallv's matrix, sender by row, or a list by rank.",
+        help="Uneven sizes, as JSON or CSV: a matrix with a row for each sender, or a list by rank.",
     ),
     root_option,
     click.option("--groups", metavar="FILE", help="A JSON list of lists of rank ids, which run at once."),
