@@ -27,7 +27,7 @@ class BruteForce:
             for b, (size, holders, wanters) in enumerate(
                 reference.blocks({"groups": [group]} | problem.record())
             ):
-                adds = problem.blocks.sums[b] if problem.blocks else problem.pattern.summed
+                adds = problem.listed.sums[b] if problem.listed else problem.pattern.summed
                 if (key := (tuple(holders), tuple(wanters), adds)) not in known:
                     known[key] = self._journeys(len(group), holders, wanters, routes, adds)
                 self.blocks.append((size, known[key]))

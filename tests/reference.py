@@ -21,7 +21,7 @@ def require(condition, reason):
 def document(schedule):
     """A `Schedule` as the object in its file, without prices."""
     problem = schedule.problem
-    runtime = {"step_time": problem.step_time, "launch_time": problem.launch_time}
+    runtime = {"step_time": problem.costs.step_time, "launch_time": problem.costs.launch_time}
     sized = json.loads(json.dumps(problem.record()))
     return {
         "format": "synth-schedule",
@@ -32,8 +32,8 @@ def document(schedule):
         **sized,
         "root": problem.root,
         "slices": int(schedule.slices),
-        "gamma": problem.gamma,
-        "overhead": problem.overhead,
+        "gamma": problem.costs.gamma,
+        "overhead": problem.costs.overhead,
         **({"version": 2, **runtime} if any(runtime.values()) else {}),
         "steps": [[transfer(*one) for one in schedule.transfers(step)] for step in range(len(schedule))],
     }

@@ -48,7 +48,7 @@ class Builder:
     ) -> None:
         self._problem = pose(network, collective, **options)
         require_connected(self._problem)
-        self.slices = require_whole("slices", slices, 1, MAX_CHUNKS // self._problem.pattern.blocks)
+        self.slices = require_whole("slices", slices, 1, MAX_CHUNKS // self._problem.pattern.block_count)
         self._step = 0
         self._ways: dict[tuple[_Routes, bool], int] = {}  # a pair of ranks, or whole routes
         self._moves: list[tuple[int, int, bool, int, int]] = []
@@ -60,7 +60,7 @@ class Builder:
 
     def block(self, block: int) -> range:
         """All chunks of a block."""
-        block = require_whole("block", block, 0, self._problem.pattern.blocks - 1)
+        block = require_whole("block", block, 0, self._problem.pattern.block_count - 1)
         return range(block * self.slices, (block + 1) * self.slices)
 
     def copy(self, src: Rank, dst: Rank, chunks: Chunks, *, via: Sequence[str] | None = None) -> None:
@@ -105,7 +105,7 @@ class Builder:
         self._add([(((ends[0][g], *inner, ends[1][g]),), via is not None) for g in groups], chunks, reduces)
 
     def _add(self, ways: list[tuple[_Routes, bool]], chunks: Chunks, reduces: bool) -> None:
-        last = self._problem.pattern.blocks * self.slices - 1
+        last = self._problem.pattern.block_count * self.slices - 1
         if isinstance(chunks, range) and chunks.step == 1:
             runs = [(chunks[0], chunks[-1])] if chunks else []
         else:

@@ -115,13 +115,13 @@ def show(
         chosen &= _at(schedule, nodes)
         subject.append(f"rank {_names([problem.network.ids[node] for node in nodes])}")
     if chunk is not None:
-        require_whole("chunk", chunk, 0, problem.pattern.blocks * schedule.slices - 1)
+        require_whole("chunk", chunk, 0, problem.pattern.block_count * schedule.slices - 1)
         carries = np.append(0, np.cumsum((schedule.ranges[:, 0] <= chunk) & (chunk < schedule.ranges[:, 1])))
         chosen &= np.diff(carries[schedule.range_start]) > 0
         subject.append(_chunk_text(schedule, chunk))
     listed = range(len(schedule)) if not subject else [] if step is None else [int(step)]
     groups = f"{len(problem.groups)} groups of " * (len(problem.groups) > 1) + counted(problem.n, "rank")
-    shape = (len(schedule), "step"), (problem.pattern.blocks, "block"), (schedule.slices, "slice")
+    shape = (len(schedule), "step"), (problem.pattern.block_count, "block"), (schedule.slices, "slice")
     title = f"{problem.collective} of {format_size(problem.size)} on {groups}"
     return Listing(
         f"{title}: {', '.join(counted(*one) for one in shape)}",
@@ -169,7 +169,7 @@ def _at(schedule: Schedule, nodes: Ints) -> Bools:
 
 def _chunk_text(schedule: Schedule, chunk: int) -> str:
     problem, (block, within) = schedule.problem, divmod(chunk, schedule.slices)
-    if blocks := problem.blocks:
+    if blocks := problem.listed:
         sides, summed = [blocks.holders.row(block), blocks.wanters.row(block)], blocks.sums[block]
     else:
         ends = (int(end(np.array([block]))[0]) for end in (problem.pattern.holder, problem.pattern.wanter))

@@ -12,10 +12,11 @@ from synth.bounds import Bound, best_bound
 from synth.checks.schedule_reader import load_schedule
 from synth.checks.verifier import check
 from synth.model.collective import Collective, Listed
+from synth.model.costs import Costs
 from synth.model.fabric import Fabric
 from synth.model.limits import default_time_limit, time_limit_or
 from synth.model.moves import assemble, moves_of
-from synth.model.problem import DEFAULT_TIMES, Problem, Sizes, pose, require_connected, size_list
+from synth.model.problem import Problem, Sizes, pose, require_connected, size_list
 from synth.model.profile import Profile
 from synth.model.routes import trace
 from synth.model.schedule import Schedule
@@ -88,7 +89,7 @@ def price(
     given = schedule if isinstance(schedule, Schedule) else load_schedule(schedule)
     old, notes = given.problem, []
     if network is None:
-        network = old.profiled.nominal if old.profiled and profile else old.network
+        network = old.costs.nominal if old.costs.nominal and profile else old.network
     elif not isinstance(network, Network):
         raise InputError(f"network: {quoted(network)} is not a Network; topologies.load makes one")
     image = renumbering(old.network, network)
@@ -100,19 +101,11 @@ def price(
             )
         image[old.network.ranks] = network.ranks
         notes.append("the ranks have other ids, and were matched by their order")
-    times = {"gamma": gamma, "overhead": overhead, "step_time": step_time, "launch_time": launch_time}
-    kept = DEFAULT_TIMES if profile else {name: getattr(old, name) for name in times}
-    constants: dict[str, Any] = kept | {name: value for name, value in times.items() if value is not None}
+    costs = Costs.of(network, gamma, overhead, step_time, launch_time, profile or None)
+    if not profile:
+        costs = replace(old.costs.without_profile(), **{name: getattr(costs, name) for name in costs.given})
     groups = [[network.ids[node] for node in group] for group in image[old.groups]]
-    problem = pose(
-        network,
-        **_sized(old, groups[0], size, sizes),
-        groups=groups,
-        root=old.root,
-        profile=profile,
-        **constants,
-    )
-    problem = problem if profile else replace(problem, tree_efficiency=old.tree_efficiency)
+    problem = pose(network, **_sized(old, groups[0], size, sizes), groups=groups, root=old.root, costs=costs)
     require_connected(problem)
     moved = replace(given, problem=problem, certificate=None)
     if network is not old.network:
@@ -137,11 +130,11 @@ def _sized(old: Problem, ranks: list[str], size: Quantity | None, sizes: Sizes |
     if size is not None and sizes is not None:
         raise InputError("give size or sizes, and not both")
     size = old.size if size is None else parse_size(size)
-    if old.blocks and old.collective is Listed.PATTERN:
+    if old.listed and old.collective is Listed.PATTERN:
         lengths = (
-            old.blocks.resized(size).lengths if sizes is None else size_list(sizes, len(old.blocks), "blocks")
+            old.listed.resized(size).lengths if sizes is None else size_list(sizes, len(old.listed), "blocks")
         )
-        return {"collective": replace(old.blocks, ranks=tuple(ranks), lengths=lengths)}
+        return {"collective": replace(old.listed, ranks=tuple(ranks), lengths=lengths)}
     if sizes is not None:
         return {"collective": _UNEVEN.get(old.collective, old.collective), "sizes": sizes}  # type: ignore[arg-type]
     if old.collective.takes_sizes:

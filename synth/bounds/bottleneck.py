@@ -26,7 +26,7 @@ def describe(problem: Problem, prices: Floats, terms: Terms) -> str:
         "the links' latency": terms.latency,
         "the adding of data": terms.reduction,
         "the overhead of messages": terms.overhead,
-        "the time to launch and to step": problem.launch_time + problem.step_time,
+        "the time to launch and to step": problem.costs.launch_time + problem.costs.step_time,
     }
     cause, seconds = max(causes.items(), key=lambda item: item[1])
     if terms.bandwidth >= seconds:
@@ -40,7 +40,7 @@ def describe(problem: Problem, prices: Floats, terms: Terms) -> str:
 def priced_links(problem: Problem, prices: Floats, seconds: float) -> str:
     """The links whose prices prove a bandwidth term of so many seconds, with those that are as narrow."""
     network = problem.network
-    hardware = Hardware(problem.profiled.nominal if problem.profiled else network)
+    hardware = Hardware(problem.costs.nominal or network)
     links = prices >= _PRICED * prices.max()
     if links.all() and len(links) > 1:
         even = np.ptp(prices) <= 1e-6 * prices.max()

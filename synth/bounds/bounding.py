@@ -6,9 +6,10 @@ from dataclasses import replace
 from solvers.budget import Budget, Progress
 from synth.bounds.proof import Bound
 from synth.bounds.search import best_bound
+from synth.model.costs import Costs
 from synth.model.limits import default_time_limit, effort, time_limit_or
 from synth.model.pattern_reader import CollectiveLike
-from synth.model.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Constants, Groups, Sizes, pose, require_connected
+from synth.model.problem import DEFAULT_SIZE, Groups, Sizes, pose, require_connected
 from synth.model.profile import Profile
 from topologies.network import Network
 from topologies.support.files import FilePath
@@ -25,10 +26,10 @@ def bound(
     sizes: Sizes | None = None,
     root: int = 0,
     groups: Groups | None = None,
-    gamma: Quantity = DEFAULT_GAMMA,
-    overhead: Quantity = 0.0,
-    step_time: Quantity = 0.0,
-    launch_time: Quantity = 0.0,
+    gamma: Quantity | None = None,
+    overhead: Quantity | None = None,
+    step_time: Quantity | None = None,
+    launch_time: Quantity | None = None,
     profile: Profile | FilePath | None = None,
     time_limit: Quantity | None = None,
     progress: Progress | None = None,
@@ -41,10 +42,8 @@ def bound(
     >>> bound(topologies.load("torus:4x4x4").without_link("r0", "r1"), "allgather").bottleneck
     'the 5 links into each of r0, r1 (250 GB/s each), where a cable between r0 and r1 has failed'
     """
-    constants = Constants(
-        gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
-    )
-    problem = pose(network, collective, size=size, sizes=sizes, root=root, groups=groups, **constants)
+    costs = Costs.of(network, gamma, overhead, step_time, launch_time, profile)
+    problem = pose(network, collective, size=size, sizes=sizes, root=root, groups=groups, costs=costs)
     require_connected(problem)
     seconds = time_limit_or(default_time_limit(problem), time_limit)
     budget = Budget(seconds, progress)

@@ -47,7 +47,7 @@ def candidates(problem: Problem) -> list[Cut]:
             if pattern.summed_to_all:
                 found.append(_between_parts(problem, parts))
         if scattered or len(problem.groups) > 1:
-            sides_tried = _LISTED_WORK // problem.deliveries if problem.blocks else None
+            sides_tried = _LISTED_WORK // problem.deliveries if problem.listed else None
             found += [
                 cut
                 for side in islice(_bisections(network), sides_tried)
@@ -104,11 +104,11 @@ def equally_narrow(problem: Problem, links: Bools, hosts: Ints) -> Ints:
 
 def _scattered(problem: Problem) -> bool:
     """Whether the blocks follow anything but spanning trees, all from their roots or all to them."""
-    if not problem.blocks:
+    if not problem.listed:
         return problem.pattern.unicast
-    shapes = Shapes.of(problem.blocks)
-    spanning = shapes.spanning_in if problem.blocks.summed else shapes.spanning_out
-    return len(spanning) != len(problem.blocks.moving)
+    shapes = Shapes.of(problem.listed)
+    spanning = shapes.spanning_in if problem.listed.summed else shapes.spanning_out
+    return len(spanning) != len(problem.listed.moving)
 
 
 def _usable(network: Network, group: Ints) -> Bools:
@@ -123,7 +123,7 @@ def _narrowest(problem: Problem, group: Ints, backwards: bool) -> Cut:
     network, usable = problem.network, _usable(problem.network, group)
     tail, head = (network.dst, network.src) if backwards else (network.src, network.dst)
     supply = np.zeros(len(network.ids))
-    if blocks := problem.blocks:
+    if blocks := problem.listed:
         roots = (blocks.lacking if backwards else blocks.holders).take(blocks.moving).first
         supply[group] = np.bincount(roots, blocks.lengths[blocks.moving], problem.n)
     else:
@@ -186,8 +186,8 @@ def _around_parts(problem: Problem, parts: Ints) -> list[Cut]:
 def _demands(problem: Problem, parts: Ints) -> tuple[Floats, Floats]:
     """The bytes that must enter each part, and those that must leave it."""
     pattern, n, count = problem.pattern, problem.n, int(parts.max()) + 1
-    if problem.blocks:
-        each = [listed_demands(problem.blocks, labels, count) for labels in parts[problem.groups]]
+    if problem.listed:
+        each = [listed_demands(problem.listed, labels, count) for labels in parts[problem.groups]]
         entering, leaving = np.sum(each, axis=0)
         return entering, leaving
     if pattern.sizes is not None:
@@ -206,7 +206,7 @@ def _demands(problem: Problem, parts: Ints) -> tuple[Floats, Floats]:
         into = out_of = n * (inside < n)
     else:
         owned = parts[problem.groups[group, pattern.root]] == part if pattern.interchangeable else inside
-        into, out_of = pattern.blocks - owned, owned * (inside < n)
+        into, out_of = pattern.block_count - owned, owned * (inside < n)
     entering, leaving = (
         np.bincount(part, blocks, count) * pattern.block_bytes[0] for blocks in (into, out_of)
     )

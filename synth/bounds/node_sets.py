@@ -31,8 +31,8 @@ def find_node_sets(problem: Problem, prices: Floats, bandwidth: float) -> NodeSe
     """Sets that suit these prices and their bandwidth term, at any size."""
     problem = pipelined_form(problem)
     pattern, network, group = problem.pattern, problem.network, problem.groups[0]
-    if problem.blocks and bandwidth:
-        return listed_pipelines(problem, problem.blocks)
+    if problem.listed and bandwidth:
+        return listed_pipelines(problem, problem.listed)
     if pattern.unicast or not bandwidth:
         return NodeSets()
     if pattern.inward:
@@ -162,11 +162,11 @@ class _PipelineSearch:
 def _without_hubs(problem: Problem, slow: float, bandwidth: float) -> Iterator[Ints]:
     """What the good links join without a hub, for each hub that has more than its share to add."""
     network, members = problem.network, problem.groups.ravel()
-    if network.reduces.any() or not problem.gamma:
+    if network.reduces.any() or not problem.costs.gamma:
         return
     good = (network.capacity >= slow) & (network.latency <= _LONG * np.median(network.latency))
     degree = np.bincount(network.src[good], minlength=len(network.ids))[members]
-    share = problem.gamma * problem.size * (1 - 1 / problem.n)
+    share = problem.costs.gamma * problem.size * (1 - 1 / problem.n)
     for hub in members[np.argsort(-degree, kind="stable")[:_HUBS]]:
         kept = good & (network.src != hub) & (network.dst != hub)
         parts = components(len(network.ids), network.src[kept], network.dst[kept])

@@ -83,9 +83,7 @@ class Bound:
 
     def scaled(self, factor: float) -> Bound:
         """What the same certificate proves when every block is so many times as large."""
-        problem, terms = self.problem, self.terms
-        sizes = None if problem.sizes is None else problem.sizes * factor
-        problem = replace(problem, size=problem.size * factor, sizes=sizes)
+        problem, terms = self.problem.resized(self.problem.size * factor), self.terms
         terms = terms._replace(bandwidth=terms.bandwidth * factor, reduction=terms.reduction * factor)
         return replace(self, problem=problem, terms=terms)._proved(self.node_sets)
 

@@ -73,7 +73,7 @@ def best_bound(
     if budget.expired:
         return start
     problem_symmetry(problem, lambda: budget.expired)  # the oracle would search for it with no deadline
-    oracle = ListedOracle(problem, problem.blocks) if problem.blocks else ColumnOracle(problem)
+    oracle = ListedOracle(problem, problem.listed) if problem.listed else ColumnOracle(problem)
     allowed = _MOST_WORK * effort
     met = not small and upper <= lower * (1 + _goal(oracle.work * _USUAL_ROUNDS / allowed))
     if met or oracle.work > max(_LONGEST_CALL, allowed / 8):

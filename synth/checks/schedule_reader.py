@@ -15,12 +15,13 @@ from synth.checks.certificate import LinkPrices, Price
 from synth.checks.certificate.coupling.node_sets import NodeSets, NodeSetsEntry
 from synth.checks.step_reader import MAX_CHUNKS, read_steps
 from synth.model.collective import Listed, parse_collective
+from synth.model.costs import Costs
 from synth.model.folded import FOLDABLE, MAX_GENERATORS, FoldedSchedule
 from synth.model.memory import require_memory
 from synth.model.origin import Origin
 from synth.model.pattern_reader import pattern
 from synth.model.problem import Problem, pose
-from synth.model.profile import LEAST_EFFICIENCY
+from synth.model.profile import LEAST_EFFICIENCY, TIMES
 from synth.model.schedule import Schedule
 from synth.model.schedule_writer import FORMAT
 from topologies.network import Network
@@ -29,6 +30,7 @@ from topologies.support.compiled import Ints
 from topologies.support.errors import InputError, located, quoted
 from topologies.support.fields import require_whole
 from topologies.support.files import FilePath, parse_json, read_bytes
+from topologies.support.units import parse_time
 
 MAX_BYTES = 4 * 2**30
 
@@ -61,7 +63,7 @@ def parse_schedule(content: bytes, where: FilePath) -> Schedule:
         problem, origin = _problem(fields), Origin.read(fields.get("origin", b"{}"))
         problem = replace(problem, network=origin.describing(problem.network))
         slices = require_whole("slices", _field(fields, "slices"), 1)
-        if slices * problem.pattern.blocks > MAX_CHUNKS:
+        if slices * problem.pattern.block_count > MAX_CHUNKS:
             raise InputError(f"slices: {quoted(slices)} makes more chunks than the limit of 10^18")
         columns = read_steps(problem.network, _field(fields, "steps", list[Raw]))
         certificate = _certificate(problem.network, fields)
@@ -131,5 +133,7 @@ def _problem(fields: dict[str, Raw]) -> Problem:
         raise InputError(f"tree_efficiency: {quoted(share)} must be a share from {LEAST_EFFICIENCY} to 1")
     if later and share != 1:
         raise InputError('tree_efficiency: counts only in version 2; set "version": 2, or remove the key')
-    problem = pose(from_dict(_field(fields, "topology"), "topology"), collective, **posed)
-    return replace(problem, tree_efficiency=float(share))
+    network = from_dict(_field(fields, "topology"), "topology")
+    times = {key: parse_time(posed.pop(key), key) for key in TIMES if key in posed}
+    costs = Costs(**times, tree_efficiency=float(share))  # type: ignore[arg-type]
+    return pose(network, collective, **posed, costs=costs)

@@ -122,14 +122,10 @@ group_options = stacked(
 )
 
 
-def _typed(ctx: click.Context, option: click.Parameter, value: str) -> str | float:
-    """A time that was typed stays text, and so takes the place of a profile's."""
-    from synth.model.problem import DEFAULT_TIMES
-
-    name = option.name or ""
-    return (
-        DEFAULT_TIMES[name] if ctx.get_parameter_source(name) is click.core.ParameterSource.DEFAULT else value
-    )
+def _typed(ctx: click.Context, option: click.Parameter, value: str) -> str | None:
+    """Only a time that was typed takes the place of a profile's."""
+    is_default = ctx.get_parameter_source(option.name or "") is click.core.ParameterSource.DEFAULT
+    return None if is_default else value
 
 
 def _time_option(name: str, default: str, help: str) -> Callable[[Command], Command]:
@@ -167,9 +163,9 @@ def problem_options(command: Command) -> Command:
         from synth.formats.problem_files import read_groups, read_size_list, read_sizes
         from synth.model.collective import Listed
         from synth.model.pattern_reader import kind_of
-        from synth.model.problem import Constants
+        from synth.model.profile import TIMES
 
-        names = "size", "sizes", "root", "groups", *Constants.__annotations__
+        names = "size", "sizes", "root", "groups", *TIMES, "profile"
         spec = {name: options.pop(name) for name in names}
         ranks = [network.ids[rank] for rank in network.ranks] if (network := options.get("network")) else []
         if spec["groups"] is not None:

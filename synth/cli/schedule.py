@@ -99,7 +99,7 @@ def _against_nccl(result: Result) -> Iterator[tuple[str, str]]:
     if result.nccl and result.gain:
         yield "NCCL", f"{format_time(result.nccl.seconds)} predicted, by {result.nccl.algorithm}"
         yield "gain over NCCL", gain_text(result.gain)
-    elif result.schedule.problem.profiled:
+    elif result.schedule.problem.costs.profile:
         yield "NCCL", "not predicted: it cannot run on these ranks"
 
 

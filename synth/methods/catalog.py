@@ -63,7 +63,7 @@ def engine(
         search.search(portfolio.to_beat, start)
     if usable:
         best, own = usable[0], min((draft.cost for draft in search.drafts), default=math.inf)
-        few = proof.problem.deliveries <= params.improved_chunks and not proof.problem.blocks
+        few = proof.problem.deliveries <= params.improved_chunks and not proof.problem.listed
         if best.cost < params.from_textbook * own and few:
             search.improve(best.build(), best.cost)
         if portfolio.only == "engine" and best.cost < own:

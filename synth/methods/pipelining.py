@@ -98,7 +98,7 @@ def pipelined(schedule: Schedule, sizes: Sequence[int], *, within_blocks: bool =
     # A segment is one run of each block or, where blocks are all alike, of the whole buffer.
     whole = schedule.slices
     if problem.pattern.interchangeable and not within_blocks:
-        whole *= problem.pattern.blocks
+        whole *= problem.pattern.block_count
         if len(schedule.ranges) > 1.5 * len(schedule.way):
             schedule = sorted_by_journey(schedule, schedule.slices, across_blocks=True)
     step, way, reduces, start, stop = moves_of(schedule).cut_every(whole)
@@ -122,7 +122,9 @@ def pipelined_baselines(
     A simpler pipeline of the same algorithm may come before it.
     """
     below = min([below, *(one.cost for one in found if limits.allow(1, one.slices))]) * (1 - _LEAST_GAIN)
-    below -= found[0].planner.problem.launch_time if found else 0.0  # which pipelines are priced without
+    below -= (
+        found[0].planner.problem.costs.launch_time if found else 0.0
+    )  # which pipelines are priced without
     hopeful = [
         (floor, one, plan)
         for one in found

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from synth.model.collective import Collective
 from synth.model.equivalent import Equivalent
 from synth.model.moves import Moves, assemble, moves_of
+from synth.model.pattern import Pattern
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 from synth.model.ways import Ways
@@ -49,9 +49,7 @@ def rebalanced(
         return None
     pair = lent.keeper * n + lent.owner if inward else lent.owner * n + lent.keeper
     sizes = np.bincount(pair, lent.size, n * n).reshape(n, n).astype(float)
-    lending = solve(
-        replace(same.problem, collective=Collective.ALLTOALLV, size=sizes.sum(axis=1).max(), sizes=sizes)
-    )
+    lending = solve(replace(same.problem, pattern=Pattern.alltoallv(sizes)))
     phases = [(lending, lent, pair), (even, pieces, pieces.keeper)][:: -1 if inward else 1]
     first, second = (_recut(*phase, slices) for phase in phases)
     second = second._replace(step=second.step + len(phases[0][0]), way=second.way + len(phases[0][0].ways))

@@ -71,7 +71,7 @@ class RuntimeRules:
         name = str(runtime).strip().lower()
         if (can := runtime if isinstance(runtime, Capabilities) else CAPABILITIES.get(name)) is None:
             raise InputError(f"runtime: {quoted(runtime)} is not one of {', '.join(CAPABILITIES)}")
-        if problem.blocks and not can.unequal_blocks:
+        if problem.listed and not can.unequal_blocks:
             raise InputError(f"{name} has no call for a {problem.collective}: synthesize it for torch")
         if problem.sizes is not None and not can.unequal_blocks:
             raise InputError(f"{name} needs equal blocks, which rules out {problem.collective}")

@@ -18,6 +18,7 @@ from synth.methods.rebalancing import rebalanced
 from synth.methods.result import Result, verified
 from synth.methods.runtimes import Capabilities, RuntimeRules
 from synth.model.collective import Collective
+from synth.model.costs import Costs
 from synth.model.equivalent import Equivalent, equivalent, evened, in_groups
 from synth.model.limits import (
     Limits,
@@ -29,9 +30,7 @@ from synth.model.limits import (
 )
 from synth.model.pattern_reader import CollectiveLike
 from synth.model.problem import (
-    DEFAULT_GAMMA,
     DEFAULT_SIZE,
-    Constants,
     Groups,
     Problem,
     Sizes,
@@ -61,10 +60,10 @@ def synthesize(
     sizes: Sizes | None = None,
     root: int = 0,
     groups: Groups | None = None,
-    gamma: Quantity = DEFAULT_GAMMA,
-    overhead: Quantity = 0.0,
-    step_time: Quantity = 0.0,
-    launch_time: Quantity = 0.0,
+    gamma: Quantity | None = None,
+    overhead: Quantity | None = None,
+    step_time: Quantity | None = None,
+    launch_time: Quantity | None = None,
     profile: Profile | FilePath | None = None,
     runtime: str | None = None,
     method: str | None = None,
@@ -102,10 +101,8 @@ def synthesize(
     >>> result.steps, round(result.ratio, 3)
     (2, 1.0)
     """
-    constants = Constants(
-        gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
-    )
-    problem = pose(network, collective, size=size, sizes=sizes, root=root, groups=groups, **constants)
+    costs = Costs.of(network, gamma, overhead, step_time, launch_time, profile)
+    problem = pose(network, collective, size=size, sizes=sizes, root=root, groups=groups, costs=costs)
     require_connected(problem)
     require_whole("seed", seed, 0)
     usual = default_time_limit(problem)
@@ -209,7 +206,7 @@ def _search(portfolio: Portfolio, budget: Budget, use_engine: bool) -> None:
     """Beat the textbook algorithms: by pipelining, by the engine, and under limits by the exact solver."""
     limits = portfolio.limits
     limited = portfolio.only is None and limits != Limits() and not (portfolio.runtime and portfolio.best)
-    limited &= not portfolio.problem.blocks  # the exact solver takes no list of blocks
+    limited &= not portfolio.problem.listed  # the exact solver takes no list of blocks
     free = use_engine and limits == Limits()
     if free and not portfolio.settled:
         portfolio.run(partial(_as_built_in, same=in_groups(portfolio.problem)), budget.share(0.5))
@@ -224,7 +221,7 @@ def _search(portfolio: Portfolio, budget: Budget, use_engine: bool) -> None:
     _improve(portfolio, budget, use_engine * (0.5 if limited else 1.0), 0.45 if limited else 0.8)
     if (
         free
-        and portfolio.problem.blocks
+        and portfolio.problem.listed
         and not many
         and portfolio.cost > portfolio.proof.value * (1 + _AS_GOOD)
     ):

@@ -101,8 +101,7 @@ class BlockPattern(Pattern):
     `size` is the most bytes that one rank holds at the start or at the end. `name` is for people.
     """
 
-    held_by: Who = field(default=Who.LISTED, init=False)
-    wanted_by: Who = field(default=Who.LISTED, init=False)
+    collective: Listed = Listed.PATTERN
     n: int = field(default=0, init=False)
     size: float = field(default=0.0, init=False)
     ranks: tuple[str, ...]
@@ -134,19 +133,26 @@ class BlockPattern(Pattern):
             other = RankSets.each(np.full(n, root) if kind.rooted else (np.arange(n) + 1) % n)
         summed = kind is Listed.REDUCESCATTERV
         holders, wanters = (other, own) if summed or kind is Listed.SCATTER else (own, other)
+        sums = np.full(n, summed)
         return cls(
-            ranks=tuple(ranks), lengths=sizes, holders=holders, wanters=wanters, sums=np.full(n, summed)
+            collective=kind,
+            root=root,
+            ranks=tuple(ranks),
+            lengths=sizes,
+            holders=holders,
+            wanters=wanters,
+            sums=sums,
         )
 
     @classmethod
     def listing(cls, pattern: Pattern, ranks: Sequence[str]) -> BlockPattern:
         """The blocks of any pattern, whose positions are these ranks."""
         if isinstance(pattern, BlockPattern):
-            return replace(pattern, ranks=tuple(ranks))
+            return replace(pattern, collective=Listed.PATTERN, root=0, ranks=tuple(ranks))
         sides = pattern.held_by, pattern.wanted_by
-        entries = sum(pattern.blocks * (pattern.n if who is Who.EVERYONE else 1) for who in sides)
-        require_room(pattern.blocks, entries, pattern.n)
-        blocks = np.arange(pattern.blocks)
+        entries = sum(pattern.block_count * (pattern.n if who is Who.EVERYONE else 1) for who in sides)
+        require_room(pattern.block_count, entries, pattern.n)
+        blocks = np.arange(pattern.block_count)
         holders, wanters = (
             RankSets.everyone(len(blocks), pattern.n)
             if who is Who.EVERYONE
@@ -226,15 +232,15 @@ class BlockPattern(Pattern):
         )
 
     def resized(self, size: float) -> BlockPattern:
-        """With every block scaled, so that the largest buffer has this size."""
-        return (
-            self
-            if size == self.size or not self.size
-            else replace(self, lengths=self.lengths * (size / self.size))
-        )
+        """The pattern with every block scaled, so that the largest buffer has `size` bytes."""
+        if size == self.size or not self.size:
+            return self
+        scaled = replace(self, lengths=self.lengths * (size / self.size))
+        object.__setattr__(scaled, "size", size)  # exactly, whatever the rounding of the lengths
+        return scaled
 
     @property
-    def blocks(self) -> int:
+    def block_count(self) -> int:
         return len(self)
 
     @property

@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
 def cost(schedule: Schedule, traced: Traced | None = None) -> float:
     """The schedule's seconds, whether or not it is valid."""
-    return float(step_costs(schedule, traced).sum()) + schedule.problem.launch_time
+    return float(step_costs(schedule, traced).sum()) + schedule.problem.costs.launch_time
 
 
 def total_costs(schedule: Schedule) -> Floats:
     """The latency, bandwidth, reduction and overhead terms of all steps. The last includes `launch_time`."""
     terms: Floats = step_costs(schedule).sum(axis=0)
-    terms[3] += schedule.problem.launch_time
+    terms[3] += schedule.problem.costs.launch_time
     return terms
 
 
@@ -49,10 +49,10 @@ def step_costs(schedule: Schedule, traced: Traced | None = None) -> Floats:
         traced,
         capacity,
         len(problem.network.ids),
-        problem.tree_efficiency,
+        problem.costs.tree_efficiency,
     )
-    terms *= [1.0, 1.0, problem.gamma, problem.overhead]
-    terms[:, 3] += problem.step_time * (np.diff(schedule.step_start) > 0)
+    terms *= [1.0, 1.0, problem.costs.gamma, problem.costs.overhead]
+    terms[:, 3] += problem.costs.step_time * (np.diff(schedule.step_start) > 0)
     return terms
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from synth.model.blocks import BlockPattern
 from synth.model.collective import Collective
 from synth.model.moves import assemble, moves_of
+from synth.model.pattern import Pattern
 from synth.model.problem import Problem, separated
 from synth.model.schedule import Schedule
 from topologies.support.compiled import Floats, Ints, spans
@@ -35,11 +36,11 @@ class Equivalent(NamedTuple):
     @property
     def stretch(self) -> int:
         """The pattern's slices for each of the built-in collective's."""
-        return self.problem.pattern.blocks if self.block[0] == _WHOLE else 1
+        return self.problem.pattern.block_count if self.block[0] == _WHOLE else 1
 
     def translated(self, schedule: Schedule, problem: Problem) -> Schedule:
         """A schedule of the built-in collective, as one of the pattern's own `problem`."""
-        blocks, slices = self.problem.pattern.blocks // self.stretch, schedule.slices * self.stretch
+        blocks, slices = self.problem.pattern.block_count // self.stretch, schedule.slices * self.stretch
         moves = moves_of(schedule).cut_every(slices)
         keys, key = np.maximum(self.block, 0), moves.start // slices
         if self.group is not None:
@@ -60,8 +61,8 @@ class _Match(NamedTuple):
     root: int = 0
 
     def problem(self, like: Problem, groups: Ints) -> Problem:
-        fields = {"collective": self.collective, "size": self.size, "sizes": self.sizes, "root": self.root}
-        return replace(like, groups=groups, listed=None, **fields)  # type: ignore[arg-type]
+        pattern = Pattern(self.collective, groups.shape[1], self.size, self.sizes, self.root)
+        return replace(like, pattern=pattern, groups=groups)
 
 
 _KNOWN: WeakKeyDictionary[Problem, Equivalent | None] = WeakKeyDictionary()
@@ -69,11 +70,11 @@ _KNOWN: WeakKeyDictionary[Problem, Equivalent | None] = WeakKeyDictionary()
 
 def equivalent(problem: Problem) -> Equivalent | None:
     """The built-in collective in the same groups, whose schedules and bounds are those of this problem."""
-    if problem.blocks is None:
+    if problem.listed is None:
         return None
     if problem not in _KNOWN:
-        moving = problem.blocks.moving
-        match = _match(problem.blocks.take(moving)) if len(moving) else None
+        moving = problem.listed.moving
+        match = _match(problem.listed.take(moving)) if len(moving) else None
         _KNOWN[problem] = match and Equivalent(match.problem(problem, problem.groups), moving, match.block)
     return _KNOWN[problem]
 
@@ -85,9 +86,9 @@ def plainest(problem: Problem) -> Problem:
 
 def evened(problem: Problem) -> Equivalent | None:
     """The AllGather or ReduceScatter that a problem would be if its ranks' blocks were of one size."""
-    if problem.blocks is None or not len(moving := problem.blocks.moving) or equivalent(problem):
+    if problem.listed is None or not len(moving := problem.listed.moving) or equivalent(problem):
         return None
-    match = _match(problem.blocks.take(moving), evening=True)
+    match = _match(problem.listed.take(moving), evening=True)
     found = match and match.problem(problem, problem.groups)
     return Equivalent(found, moving, match.block) if match and found and not separated(found) else None
 
@@ -96,9 +97,9 @@ def in_groups(problem: Problem) -> Equivalent | None:
     """One built-in collective in smaller groups. Its bound is too high, since other ranks may relay here."""
     from scipy.sparse import csgraph, csr_array
 
-    if problem.blocks is None or len(problem.groups) > 1 or not len(moving := problem.blocks.moving):
+    if problem.listed is None or len(problem.groups) > 1 or not len(moving := problem.listed.moving):
         return None
-    pattern = problem.blocks.take(moving)
+    pattern = problem.listed.take(moving)
     ends = pattern.holders, pattern.wanters
     tails, heads = (
         np.concatenate(side)

@@ -101,7 +101,7 @@ class FoldedSchedule(Schedule):
     def block_moves(self) -> tuple[Ints, Moves]:
         """The representatives' moves, cut into blocks, and where those of each transfer start."""
         part, (start, stop) = self._representatives, self._representatives.ranges.T
-        astray = (start < 0) | (start >= stop) | (stop > self.problem.pattern.blocks * self.slices)
+        astray = (start < 0) | (start >= stop) | (stop > self.problem.pattern.block_count * self.slices)
         if astray.any() or trace(self.problem, part.ways).faults[part.way, 0].any():
             raise InvalidSchedule("a transfer has a bad route or range, which the verifier names")
         counts = (stop - 1) // self.slices - start // self.slices + 1

@@ -65,7 +65,7 @@ def moves_of(schedule: Schedule) -> Moves:
 
 def piece_cuts(schedule: Schedule) -> Ints:
     """The chunks that bound the pieces: the runs of one block's chunks that no range divides."""
-    return np.union1d(schedule.ranges, np.arange(schedule.problem.pattern.blocks + 1) * schedule.slices)
+    return np.union1d(schedule.ranges, np.arange(schedule.problem.pattern.block_count + 1) * schedule.slices)
 
 
 def join_trees(routes: Ways, moves: Moves, tree: Ints) -> tuple[Ways, Moves]:

@@ -42,11 +42,11 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
         """The schedule's own `origin`, brought up to date with its problem and method."""
         problem, network, known = schedule.problem, schedule.problem.network, schedule.origin
         assumptions, profile, nominal = list(network.assumptions), known.profile, known.nominal
-        if problem.profiled:
-            name = _encodable(problem.profiled.profile.name)
+        if problem.costs.profile and problem.costs.nominal:
+            name = _encodable(problem.costs.profile.name)
             assumptions.append(f"speeds and latencies are those of the profile {name}")
-            profile = msgspec.to_builtins(problem.profiled.profile) | {"name": name}
-            nominal = to_dict(problem.profiled.nominal, parts=True)
+            profile = msgspec.to_builtins(problem.costs.profile) | {"name": name}
+            nominal = to_dict(problem.costs.nominal, parts=True)
         return cls(
             network=_encodable(network.name),
             assumptions=tuple(dict.fromkeys(map(_encodable, assumptions))),

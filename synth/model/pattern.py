@@ -7,11 +7,11 @@ computed for the blocks that are asked about, since an AlltoAll may have hundred
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from synth.model.collective import Who
+from synth.model.collective import Collective, Listed, Who
 from topologies.support.compiled import Floats, Ints
 
 EVERYONE, NOBODY, LISTED = -1, -2, -3  # in place of a position
@@ -23,20 +23,39 @@ class Pattern:
 
     `sizes[s, d]`, where given, is the size of the block that position s holds for position d.
 
-    >>> pattern = Pattern(Who.ROW, Who.COLUMN, n=3, size=300.0)
-    >>> pattern.blocks, pattern.holder(np.array([5])), pattern.wanter(np.array([5]))
+    >>> pattern = Pattern(Collective.ALLTOALL, n=3, size=300.0)
+    >>> pattern.block_count, pattern.holder(np.array([5])), pattern.wanter(np.array([5]))
     (9, array([1]), array([2]))
     """
 
-    held_by: Who
-    wanted_by: Who
+    collective: Collective | Listed
     n: int
     size: float = 1.0
     sizes: Floats | None = None
     root: int = 0
 
+    @staticmethod
+    def alltoallv(sizes: Floats) -> Pattern:
+        """The AlltoAllv in which position s sends `sizes[s, d]` bytes to position d."""
+        return Pattern(Collective.ALLTOALLV, len(sizes), float(sizes.sum(axis=1).max()), sizes)
+
+    def resized(self, size: float) -> Pattern:
+        """The pattern with every block scaled, so that the largest buffer has `size` bytes."""
+        sizes = None if self.sizes is None else self.sizes * (size / (self.size or 1))
+        return replace(self, size=size, sizes=sizes)
+
     @property
-    def blocks(self) -> int:
+    def held_by(self) -> Who:
+        """Who holds a block at the start."""
+        return self.collective.ends[0]
+
+    @property
+    def wanted_by(self) -> Who:
+        """Who must hold a block at the end."""
+        return self.collective.ends[1]
+
+    @property
+    def block_count(self) -> int:
         """The number of blocks."""
         return self.buffer_blocks * (self.n if self.held_by is Who.ROW else 1)
 
@@ -50,7 +69,7 @@ class Pattern:
         """The size of each block. Where all are equal, this is a read-only view of one number."""
         if self.sizes is not None:
             return self.sizes.ravel()
-        return np.broadcast_to(self.size / self.buffer_blocks, self.blocks)
+        return np.broadcast_to(self.size / self.buffer_blocks, self.block_count)
 
     @property
     def equal_blocks(self) -> bool:
@@ -82,7 +101,7 @@ class Pattern:
     @property
     def owners(self) -> Ints:
         """Every position that owns a block, in order."""
-        return self.owner(np.arange(self.buffer_blocks) * (self.blocks // self.buffer_blocks))
+        return self.owner(np.arange(self.buffer_blocks) * (self.block_count // self.buffer_blocks))
 
     @property
     def summed(self) -> bool:

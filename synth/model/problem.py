@@ -2,91 +2,76 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import Any, NamedTuple, TypedDict
+from typing import Any
 
 import numpy as np
 
 from synth.model.blocks import BlockPattern
-from synth.model.cluster import Cluster
 from synth.model.collective import Collective, Listed, Who
+from synth.model.costs import Costs
 from synth.model.pattern import Pattern
 from synth.model.pattern_reader import CollectiveLike, resolved
-from synth.model.profile import Profile
 from topologies.network import Network
 from topologies.support.compiled import Bools, Floats, Ints, compiled
 from topologies.support.errors import InputError, quoted
-from topologies.support.files import FilePath
 from topologies.support.filling import filled
-from topologies.support.units import Quantity, parse_size, parse_time
+from topologies.support.units import Quantity, parse_size
 
 DEFAULT_SIZE = "100MB"
-DEFAULT_GAMMA = 1e-12
-DEFAULT_TIMES = {"gamma": DEFAULT_GAMMA, "overhead": 0.0, "step_time": 0.0, "launch_time": 0.0}
 
 Groups = Sequence[Sequence[str]]
 Sizes = Sequence[Sequence[Quantity]] | Sequence[Quantity] | np.ndarray
 
 
-class Constants(TypedDict):
-    """The keywords of `pose` that set the cost's constants, as a public function hands them on."""
-
-    gamma: Quantity
-    overhead: Quantity
-    step_time: Quantity
-    launch_time: Quantity
-    profile: Profile | FilePath | None
-
-
-class Profiled(NamedTuple):
-    """The profile that a problem is priced with, and its network as it was before."""
-
-    profile: Profile
-    nominal: Network
-
-
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """What is to be scheduled. Build one with `pose`, which checks the input.
+    """What is to be scheduled: all groups run the `pattern` at once on the `network`, at these `costs`.
 
-    `groups[g, p]` is the node at position p of group g. For alltoallv, `sizes[s, d]` is a block's bytes and
-    `size` the most that one rank's blocks add up to. `gamma` is the seconds for each byte that is added,
-    `overhead` for each message, `step_time` for each step that is not empty, and `launch_time` for the whole.
-    A switch tree gets the share `tree_efficiency` of its links' capacity. A `Listed` collective has the
-    blocks of `listed`, scaled to `size`.
+    `groups[g, p]` is the node at position p of group g. Build a problem with `pose`, which checks the input.
     """
 
     network: Network
-    collective: Collective | Listed
+    pattern: Pattern
     groups: Ints  # int32
-    size: float
-    sizes: Floats | None = None
-    root: int = 0
-    gamma: float = DEFAULT_GAMMA
-    overhead: float = 0.0
-    step_time: float = 0.0
-    launch_time: float = 0.0
-    tree_efficiency: float = 1.0
-    profiled: Profiled | None = None
-    listed: BlockPattern | None = None
+    costs: Costs
 
     @property
     def n(self) -> int:
         """The ranks in one group."""
         return int(self.groups.shape[1])
 
-    @cached_property
-    def pattern(self) -> Pattern:
-        """The blocks of each group."""
-        return self.blocks or Pattern(*self.collective.ends, self.n, self.size, self.sizes, self.root)
+    @property
+    def collective(self) -> Collective | Listed:
+        """The collective's name, which is "pattern" for the user's own list of blocks."""
+        return self.pattern.collective
 
-    @cached_property
-    def blocks(self) -> BlockPattern | None:
+    @property
+    def size(self) -> float:
+        """The bytes of the largest buffer that a rank has."""
+        return self.pattern.size
+
+    @property
+    def sizes(self) -> Floats | None:
+        """For alltoallv, at [s, d] the bytes that position s sends to position d."""
+        return self.pattern.sizes
+
+    @property
+    def root(self) -> int:
+        """The root's position in its group, or 0 if the collective has none."""
+        return self.pattern.root
+
+    @property
+    def listed(self) -> BlockPattern | None:
         """The `pattern`, if it is a list of blocks."""
-        return self.listed and self.listed.resized(self.size)
+        return self.pattern if isinstance(self.pattern, BlockPattern) else None
+
+    def resized(self, size: float) -> Problem:
+        """The same problem with all blocks scaled, so that the largest buffer has `size` bytes."""
+        return replace(self, pattern=self.pattern.resized(size))
 
     @cached_property
     def group_of(self) -> Ints:
@@ -131,24 +116,21 @@ class Problem:
         if self.collective.rooted and root not in alive:
             raise InputError(f"the root {quoted(root)} cannot fail")
         position = groups[0].index(root) if self.collective.rooted else 0
-        listed = self._listed_among(groups[0], position) if lost else self.listed
-        members = _numbered(network, groups)
-        return replace(self, network=network, groups=members, root=position, profiled=None, listed=listed)
+        pattern = self._pattern_among(groups[0], position) if lost else self.pattern
+        return Problem(network, pattern, _numbered(network, groups), self.costs.without_profile())
 
-    def _listed_among(self, ranks: Sequence[str], root: int) -> BlockPattern | None:
-        if self.blocks is None or not isinstance(self.collective, Listed):
-            return None
-        if self.collective is not Listed.PATTERN:
-            return BlockPattern.listing(sized_pattern(self.collective, ranks, self.size, None, root), ranks)
-        for name in sorted({self.blocks.ranks[p] for p in np.flatnonzero(self.blocks.takes_part)} - {*ranks}):
+    def _pattern_among(self, ranks: Sequence[str], root: int) -> Pattern:
+        if self.listed is None or self.collective is not Listed.PATTERN:
+            return sized_pattern(self.collective, ranks, self.size, None, root)
+        for name in sorted({self.listed.ranks[p] for p in np.flatnonzero(self.listed.takes_part)} - {*ranks}):
             raise InputError(f"{quoted(name)} holds or needs a block of the pattern, and cannot fail")
-        return self.blocks.among(ranks)
+        return self.listed.among(ranks)
 
     def record(self) -> dict[str, Any]:
         """The collective and its sizes, as files have them."""
         record: dict[str, Any] = {"collective": str(self.collective)}
-        if self.blocks and self.collective is Listed.PATTERN:
-            record["blocks"] = self.blocks.entries()
+        if self.listed and self.collective is Listed.PATTERN:
+            record["blocks"] = self.listed.entries()
         elif self.collective.takes_sizes:
             record["sizes"] = (self.pattern.block_bytes if self.sizes is None else self.sizes).tolist()
         else:
@@ -164,15 +146,15 @@ def pose(
     sizes: Sizes | None = None,
     root: int = 0,
     groups: Groups | None = None,
-    gamma: Quantity = DEFAULT_GAMMA,
-    overhead: Quantity = 0.0,
-    step_time: Quantity = 0.0,
-    launch_time: Quantity = 0.0,
-    profile: Profile | FilePath | None = None,
+    costs: Costs | None = None,
+    **constants: Any,
 ) -> Problem:
-    """Check the user's values and make a problem of them. `require_connected` is a separate check."""
-    if not isinstance(network, Network):
-        raise InputError(f"network: {quoted(network)} is not a Network; topologies.load makes one")
+    """Check the user's values, which are those of `synthesize`, and make a problem of them.
+
+    Without `costs`, they are made of `constants`, the keywords of `Costs.of`. `require_connected` is a
+    separate check.
+    """
+    costs = costs or Costs.of(network, **constants)
     given = resolved(collective)
     kind = Listed.PATTERN if isinstance(given, BlockPattern) else given
     members = network.ranks[None, :] if groups is None else _numbered(network, groups)
@@ -181,15 +163,8 @@ def pose(
     if kind is Listed.PATTERN and len(members) > 1:
         raise InputError("groups: a pattern names its own ranks, so it takes one group: those that may relay")
     pattern = sized_pattern(given, [network.ids[node] for node in members[0]], size, sizes, root)
-    listed = pattern if isinstance(pattern, BlockPattern) else None
-    size = parse_size(size) if listed and kind.rooted else pattern.size  # n times M / n need not be M
-    constants = Constants(
-        gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
-    )
-    network, keywords = priced(network, constants, by_sends=kind.ends[0] in (Who.ROW, Who.LISTED))
-    return Problem(
-        network, kind, members, size, pattern.sizes, int(root) * kind.rooted, listed=listed, **keywords
-    )
+    by_sends = pattern.held_by in (Who.ROW, Who.LISTED)
+    return Problem(costs.priced(network, by_sends=by_sends), pattern, members, costs)
 
 
 def sized_pattern(
@@ -211,42 +186,16 @@ def sized_pattern(
         raise InputError(f"sizes is for alltoallv, allgatherv and reducescatterv; {takes}")
     if isinstance(given, BlockPattern):
         return given.among(ranks)
+    root = int(root) if kind.rooted else 0
     if isinstance(given, Listed):
-        lengths = (
-            np.full(n, parse_size(size) / (n if kind.rooted else 1))
-            if sizes is None
-            else size_list(sizes, n, "ranks")
-        )
-        return BlockPattern.named(given, ranks, lengths, int(root))
+        if sizes is not None:
+            return BlockPattern.named(given, ranks, size_list(sizes, n, "ranks"))
+        size = parse_size(size)
+        lengths = np.full(n, size / n if kind.rooted else size)
+        return BlockPattern.named(given, ranks, lengths, root).resized(size)  # n times M / n need not be M
     if sizes is None:
-        return Pattern(*given.ends, n, parse_size(size), None, int(root))
-    matrix = size_matrix(sizes, n)
-    return Pattern(*given.ends, n, float(matrix.sum(axis=1).max()), matrix)
-
-
-def priced(
-    network: Network, constants: Constants, *, by_sends: bool = False
-) -> tuple[Network, dict[str, Any]]:
-    """The network under the profile, if there is one, and the constants as keywords of `Problem`."""
-    if constants["profile"] is None:
-        return network, {name: parse_time(value, name) for name, value in _times(constants).items()}
-    cluster = Cluster(network)
-    profile = profile_of(cluster, constants)
-    keywords = {name: getattr(profile, name) for name in (*DEFAULT_TIMES, "tree_efficiency")}
-    return profile.applied(cluster, by_sends=by_sends), keywords | {"profiled": Profiled(profile, network)}
-
-
-def profile_of(cluster: Cluster, constants: Constants) -> Profile:
-    """The profile, or else that of NCCL, with each time that was given as text or is not the default."""
-    times = _times(constants).items()
-    given: dict[str, Any] = {
-        name: parse_time(value, name) for name, value in times if value != DEFAULT_TIMES[name]
-    }
-    return replace(Profile.of(constants["profile"] or "nccl", cluster), **given)
-
-
-def _times(constants: Mapping[str, Any]) -> dict[str, Quantity]:
-    return {name: constants[name] for name in DEFAULT_TIMES}
+        return Pattern(given, n, parse_size(size), None, root)
+    return Pattern.alltoallv(size_matrix(sizes, n))
 
 
 def require_connected(problem: Problem) -> None:
@@ -258,8 +207,8 @@ def require_connected(problem: Problem) -> None:
 
 def separated(problem: Problem) -> tuple[int, int] | None:
     """Two nodes of one group between which data must travel and cannot, if there are any."""
-    if problem.blocks:
-        pairs = (_cut_off(problem, problem.blocks, number) for number in range(len(problem.groups)))
+    if problem.listed:
+        pairs = (_cut_off(problem, problem.listed, number) for number in range(len(problem.groups)))
         return next(filter(None, pairs), None)
     pattern = problem.pattern
     sides = [] if pattern.wanted_by is Who.ROOT else [(problem.network, False)]

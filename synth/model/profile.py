@@ -19,7 +19,7 @@ from topologies.support.units import parse_time
 
 FORMAT = "synth-profile"
 LINKS = ("nvlink", "pcie", "fabric")
-_TIMES = ("gamma", "overhead", "step_time", "launch_time")
+TIMES = ("gamma", "overhead", "step_time", "launch_time")
 _MAX_BYTES = 2**20
 LEAST_EFFICIENCY = 0.001
 MOST_EFFICIENCY = 10  # above 1, a link is faster than the network describes it
@@ -144,7 +144,7 @@ def _read(path: FilePath, usual: Profile) -> Profile:
         shares = {
             key: _share(file, key, getattr(usual, key)) for key in ("tree_efficiency", "send_efficiency")
         }
-        times = {key: parse_time(file.get(key, getattr(usual, key)), key) for key in _TIMES}
+        times = {key: parse_time(file.get(key, getattr(usual, key)), key) for key in TIMES}
         return replace(usual, **links, **shares, **times, tuning=tuning, name=str(path))  # type: ignore[arg-type]
 
 

@@ -40,11 +40,21 @@ def save_schedule(schedule: Schedule, path: FilePath) -> None:
 def _header(schedule: Schedule) -> dict[str, Any]:
     problem, network = schedule.problem, schedule.problem.network
     header: dict[str, Any] = {"format": FORMAT, "version": 2 if problem.listed else 1} | problem.record()
-    header |= {"slices": int(schedule.slices), "gamma": problem.gamma, "overhead": problem.overhead}
-    if problem.step_time or problem.launch_time:  # a reader of version 1 would pass over these keys
-        header |= {"version": 2, "step_time": problem.step_time, "launch_time": problem.launch_time}
-    if problem.tree_efficiency != 1:
-        header |= {"version": 2, "tree_efficiency": problem.tree_efficiency}
+    header |= {
+        "slices": int(schedule.slices),
+        "gamma": problem.costs.gamma,
+        "overhead": problem.costs.overhead,
+    }
+    if (
+        problem.costs.step_time or problem.costs.launch_time
+    ):  # a reader of version 1 would pass over these keys
+        header |= {
+            "version": 2,
+            "step_time": problem.costs.step_time,
+            "launch_time": problem.costs.launch_time,
+        }
+    if problem.costs.tree_efficiency != 1:
+        header |= {"version": 2, "tree_efficiency": problem.costs.tree_efficiency}
     header["cost"] = cost(schedule)
     if schedule.certificate:
         header |= schedule.certificate.fields(problem)

@@ -152,8 +152,8 @@ def _one_of_a_kind(sizes: Floats, groups: int) -> bool:
 
 def _roles(problem: Problem) -> Ints:
     roles = (problem.group_of >= 0).astype(np.int64)
-    if problem.blocks:
-        roles[problem.groups] += _listed_roles(problem.blocks)[0]
+    if problem.listed:
+        roles[problem.groups] += _listed_roles(problem.listed)[0]
     else:
         roles[problem.groups[:, problem.root]] += problem.collective.rooted
     return roles
@@ -185,8 +185,8 @@ def _blocks(problem: Problem) -> Ints | None:
 
 def _sizes(problem: Problem) -> Arcs | None:
     """An arc for each block whose size is not the commonest."""
-    if problem.blocks:
-        senders, receivers, colours = _listed_roles(problem.blocks)[1]
+    if problem.listed:
+        senders, receivers, colours = _listed_roles(problem.listed)[1]
     elif problem.sizes is not None:
         kinds = classes(problem.sizes.ravel()).reshape(problem.sizes.shape)
         senders, receivers = np.nonzero(kinds != np.bincount(kinds.ravel()).argmax())

@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 from solvers.budget import Budget
 from synth.model.cluster import Cluster
+from synth.model.costs import Costs
 from synth.model.limits import time_limit_or
 from synth.model.problem import (
-    DEFAULT_GAMMA,
-    Constants,
     Groups,
     pose,
-    profile_of,
 )
 from synth.model.profile import Profile
 from synth.nccl.ceiling import MOST_PROVED, cut_seconds, program_bound
@@ -83,10 +81,10 @@ def predict(
     size: Quantity | tuple[Quantity, Quantity] = DEFAULT_SIZES,
     root: int = 0,
     groups: Groups | None = None,
-    gamma: Quantity = DEFAULT_GAMMA,
-    overhead: Quantity = 0.0,
-    step_time: Quantity = 0.0,
-    launch_time: Quantity = 0.0,
+    gamma: Quantity | None = None,
+    overhead: Quantity | None = None,
+    step_time: Quantity | None = None,
+    launch_time: Quantity | None = None,
     profile: Profile | FilePath | None = None,
     time_limit: Quantity | None = None,
 ) -> Prediction:
@@ -108,10 +106,8 @@ def predict(
         raise InputError("a group of one rank sends nothing")
     seconds = time_limit_or(_BOUND_SECONDS, time_limit)
     cluster = Cluster(network)
-    constants = Constants(
-        gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
-    )
-    used, factor = profile_of(cluster, constants), bus_factor(program, ranks)
+    costs = Costs.of(network, gamma, overhead, step_time, launch_time, profile)
+    used, factor = costs.nccl_profile(network), bus_factor(program, ranks)
     times = NcclModel.of(cluster, program, members, root).times(sizes, used)
     points = tuple(
         PredictedPoint(one, time.seconds, one / time.seconds, factor * one / time.seconds, time.algorithm)

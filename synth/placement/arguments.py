@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from solvers.budget import Budget, Progress
+from synth.model.costs import Costs
 from synth.model.limits import time_limit_or
-from synth.model.problem import Constants, priced
 from synth.placement.jobs import Job, fitted_job
 from synth.placement.jobs.frameworks import Framework
 from synth.placement.pool import RankPool
@@ -30,16 +29,12 @@ def require_network(network: Network) -> None:
         raise InputError("the network has no ranks")
 
 
-def checked_pool(
-    network: Network, free: Sequence[str] | None, consecutive: bool, constants: Constants
-) -> tuple[RankPool, dict[str, Any]]:
-    """The free ranks of the network as it is priced, and the constants as keywords of `Problem`."""
+def checked_pool(network: Network, free: Sequence[str] | None, consecutive: bool, costs: Costs) -> RankPool:
+    """The free ranks of the network as it is priced."""
     require_network(network)
-    network, keywords = priced(network, constants)
+    network = costs.priced(network)
     with located("free"):
-        return RankPool.of(
-            network, network.ranks if free is None else _nodes(network, free), consecutive
-        ), keywords
+        return RankPool.of(network, network.ranks if free is None else _nodes(network, free), consecutive)
 
 
 def checked_budget(pool: RankPool, time_limit: Quantity | None, progress: Progress | None) -> Budget:
@@ -48,9 +43,7 @@ def checked_budget(pool: RankPool, time_limit: Quantity | None, progress: Progre
     return Budget(time_limit_or(usual, time_limit), progress)
 
 
-def checked_task(
-    pool: RankPool, job: Job | FilePath, constants: Mapping[str, Any], seed: int, budget: Budget
-) -> Task:
+def checked_task(pool: RankPool, job: Job | FilePath, costs: Costs, seed: int, budget: Budget) -> Task:
     seed = require_whole("seed", seed, 0)
     job = fitted_job(job, len(pool), budget.share(0.3))
     if job.ranks > len(pool):
@@ -64,7 +57,7 @@ def checked_task(
         raise InputError(f"the job needs {job.ranks} ranks ({job.describe()}), and {there}{hint}")
     if pool.consecutive and not any(pool.network.hosts):
         job = replace(job, assumptions=(*job.assumptions, "the network names no hosts: each rank is its own"))
-    return Task(pool, job, constants, seed)
+    return Task(pool, job, costs, seed)
 
 
 def in_framework(task: Task, framework: str | None) -> Task:

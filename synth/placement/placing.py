@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from solvers.budget import Progress
-from synth.model.problem import DEFAULT_GAMMA, Constants, require_connected
+from synth.model.costs import Costs
+from synth.model.problem import require_connected
 from synth.model.profile import Profile
 from synth.placement.arguments import checked_budget, checked_pool, checked_slots, checked_task, in_framework
 from synth.placement.bound import placement_bound
@@ -35,10 +36,10 @@ def place(
     consecutive: bool = False,
     baselines: bool = True,
     framework: str | None = None,
-    gamma: Quantity = DEFAULT_GAMMA,
-    overhead: Quantity = 0.0,
-    step_time: Quantity = 0.0,
-    launch_time: Quantity = 0.0,
+    gamma: Quantity | None = None,
+    overhead: Quantity | None = None,
+    step_time: Quantity | None = None,
+    launch_time: Quantity | None = None,
     profile: Profile | FilePath | None = None,
     time_limit: Quantity | None = None,
     seed: int = 0,
@@ -57,12 +58,10 @@ def place(
     >>> placement.job.describe(), placement.ranks[:3]
     ('tp 8 x pp 8', ('r0', 'r1', 'r2'))
     """
-    constants = Constants(
-        gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
-    )
-    pool, keywords = checked_pool(network, free, consecutive, constants)
+    constants = Costs.of(network, gamma, overhead, step_time, launch_time, profile)
+    pool = checked_pool(network, free, consecutive, constants)
     budget = checked_budget(pool, time_limit, progress)
-    task = in_framework(checked_task(pool, job, keywords, seed, budget), framework)
+    task = in_framework(checked_task(pool, job, constants, seed, budget), framework)
     given = None if evaluate is None else checked_slots(task, evaluate)
     usual = usual_placements(task) if given is None else {}
     slots = usual["row-major"] if given is None else given
@@ -75,7 +74,7 @@ def place(
     floor = 0.0
     if given is None:
         search = PlacementSearch(NcclSolver(task), parts, usual)
-        if "profiled" in keywords and not network.forwards[pool.origin].any():
+        if constants.profile and not network.forwards[pool.origin].any():
             search.run(budget.share(0.4), baselines=True)
         if search.best is None:
             search = PlacementSearch(solver, parts, usual)

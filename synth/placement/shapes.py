@@ -9,7 +9,7 @@ from typing import Any
 
 from solvers.budget import Progress
 from solvers.placement.placement_cost import CutCounters
-from synth.model.problem import DEFAULT_GAMMA, Constants
+from synth.model.costs import Costs
 from synth.model.profile import Profile
 from synth.placement.arguments import checked_budget, checked_pool, checked_task, in_framework
 from synth.placement.best_first import BestFirstSearch, Rules
@@ -66,10 +66,10 @@ def rank_shapes(
     free: Sequence[str] | None = None,
     consecutive: bool = False,
     framework: str | None = None,
-    gamma: Quantity = DEFAULT_GAMMA,
-    overhead: Quantity = 0.0,
-    step_time: Quantity = 0.0,
-    launch_time: Quantity = 0.0,
+    gamma: Quantity | None = None,
+    overhead: Quantity | None = None,
+    step_time: Quantity | None = None,
+    launch_time: Quantity | None = None,
     profile: Profile | FilePath | None = None,
     time_limit: Quantity | None = None,
     seed: int = 0,
@@ -81,16 +81,14 @@ def rank_shapes(
     accelerator the order is that of `plan`. Elsewhere only communication counts, and a job that lists its
     traffic keeps each size and count.
     """
-    constants = Constants(
-        gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
-    )
-    pool, keywords = checked_pool(network, free, consecutive, constants)
+    costs = Costs.of(network, gamma, overhead, step_time, launch_time, profile)
+    pool = checked_pool(network, free, consecutive, costs)
     budget = checked_budget(pool, time_limit, progress)
-    task = in_framework(checked_task(pool, job, keywords, seed, budget), framework)
+    task = in_framework(checked_task(pool, job, costs, seed, budget), framework)
     jobs = list(islice(_reshaped(task.job), MAX_SHAPES + 1))
     if len(jobs) > MAX_SHAPES:
         raise InputError(f"{task.job.ranks} ranks have more shapes than the limit of {MAX_SHAPES:,}")
-    judge, notes = _judge(network, task, constants)
+    judge, notes = _judge(network, task)
     counters, sketching = cut_counters(pool, partitions(pool)), budget.share(0.4)
     sketches = []
     for number, reshaped in enumerate(jobs):
@@ -125,7 +123,7 @@ def _standing(shape: Shape) -> tuple[bool, float]:
     return shape.reason is not None, shape.seconds or 0
 
 
-def _judge(network: Network, task: Task, constants: Constants) -> tuple[Callable[[Shape], Shape], list[str]]:
+def _judge(network: Network, task: Task) -> tuple[Callable[[Shape], Shape], list[str]]:
     """A function that adds the planner's verdict to a shape, and what that assumes."""
     if task.job.model is None:
         return lambda shape: shape, []
@@ -133,9 +131,7 @@ def _judge(network: Network, task: Task, constants: Constants) -> tuple[Callable
     search = None
     if accelerator_of(network):
         device, of_device = device_of(network, None, None)
-        search = LayoutSearch(
-            base, device, pricing_of(network, task.pool, constants, task.constants, task.seed)
-        )
+        search = LayoutSearch(base, device, pricing_of(network, task.pool, task.costs, task.seed))
         notes += of_device
 
     def judged(shape: Shape) -> Shape:

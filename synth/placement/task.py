@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from synth.checks.certificate import terms
+from synth.model.costs import Costs
 from synth.model.pattern import Pattern
 from synth.model.problem import Problem
 from synth.placement.jobs import Job, Traffic
@@ -32,7 +32,7 @@ class Task:
 
     pool: RankPool
     job: Job
-    constants: Mapping[str, Any]  # keywords of `Problem`
+    costs: Costs
     seed: int
 
     @cached_property
@@ -57,23 +57,15 @@ class Task:
         return sorted(range(len(dimensions)), key=lambda number: -dimensions[number].weight)
 
     def problem(self, stage: Stage, slots: Ints) -> Problem:
-        traffic, sizes = stage.traffic, stage.pattern.sizes
-        return Problem(
-            self.pool.original,
-            traffic.kind,
-            self.pool.origin[slots[stage.groups]].astype(np.int32),
-            traffic.size if sizes is None else float(sizes.sum(axis=1).max()),
-            sizes,
-            traffic.root,
-            **self.constants,
-        )
+        groups = self.pool.origin[slots[stage.groups]].astype(np.int32)
+        return Problem(self.pool.original, stage.pattern, groups, self.costs)
 
     @cached_property
     def fixed(self) -> Floats:
         """For each stage, what a run costs in any placement: reduction, overhead, one step and the launch."""
         slots, prices = np.arange(self.job.ranks), np.zeros(len(self.pool.network.src))
         problems = [self.problem(stage, slots) for stage in self.stages]
-        once = [problem.step_time + problem.launch_time for problem in problems]
+        once = [problem.costs.step_time + problem.costs.launch_time for problem in problems]
         found = (terms(replace(problem, groups=problem.groups[:1]), prices) for problem in problems)
         return np.array([one.reduction + one.overhead for one in found], float) + once
 

@@ -20,6 +20,7 @@ from synth.methods.baselines import baselines
 from synth.methods.runtimes import RuntimeRules, without_switch_trees
 from synth.model.collective import Collective
 from synth.model.cost import cost, transfer_bytes
+from synth.model.costs import Costs
 from synth.model.fabric import Fabric
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
@@ -113,17 +114,7 @@ def _links_only(problem: Problem, size: float) -> Problem:
             f"{len(network.ids):,} nodes and {len(network.src):,} links are past the limit of {MAX_NODES:,} "
             f"and {MAX_LINKS:,} for an emulated network"
         )
-    sizes = None if problem.sizes is None else problem.sizes * (size / (problem.size or 1))
-    return Problem(
-        network,
-        problem.collective,
-        problem.groups,
-        size,
-        sizes,
-        problem.root,
-        gamma=0.0,
-        listed=problem.listed,
-    )
+    return Problem(network, problem.pattern.resized(size), problem.groups, Costs(gamma=0.0))
 
 
 def _require_emulable(problem: Problem, fabric: Fabric) -> None:
@@ -175,9 +166,9 @@ def _gloo_phases(problem: Problem) -> Iterator[Floats]:
     by_process = np.argsort(problem.groups[0])
     root = int(np.argsort(by_process)[problem.root])
     to_next = np.roll(np.eye(n), 1, axis=1) * size * (n - 1) / n
-    if problem.blocks:
-        block, holder, wanter = direct_pairs(problem.blocks)
-        sent = np.bincount(holder * n + wanter, problem.blocks.lengths[block], n * n).reshape(n, n)
+    if problem.listed:
+        block, holder, wanter = direct_pairs(problem.listed)
+        sent = np.bincount(holder * n + wanter, problem.listed.lengths[block], n * n).reshape(n, n)
         yield sent[by_process][:, by_process].astype(float)
     elif kind in (Collective.ALLREDUCE, Collective.REDUCESCATTER):
         yield 2 * to_next.T

@@ -145,7 +145,7 @@ class Executor:
             run.in_batches() if in_batches or not source.is_cpu else run.posted_ahead()
             if not has_result:
                 target.copy_(source)
-            elif op == "avg" and self._problem.blocks:
+            elif op == "avg" and self._problem.listed:
                 for part, (_, holders) in zip(
                     target.split([one for one, _ in divisors]), divisors, strict=True
                 ):
@@ -166,11 +166,11 @@ class Executor:
         message_bytes = self._blocks_per_transfer * sum(rows) / len(rows) * width * element_size
         segments = min(max(round(message_bytes / _SEGMENT_BYTES), 1), _MOST_SEGMENTS, len(self._steps) or 1)
         layout = TensorLayout(pattern, self._slices, [count * width for count in rows], segments)
-        summed = pattern.summed and not problem.blocks  # there, a rank's send need not be part of its sum
+        summed = pattern.summed and not problem.listed  # there, a rank's send need not be part of its sum
         program = compile_rank(
             self._steps, position, layout, summed, _ALONE_BYTES // element_size, self._exits
         )
-        if blocks := problem.blocks:
+        if blocks := problem.listed:
             wanted, counts = (
                 blocks.wanters.blocks_of(position),
                 np.where(blocks.sums, blocks.holders.counts, 1),

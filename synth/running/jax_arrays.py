@@ -69,7 +69,7 @@ def execute_jax(schedule: Schedule | FilePath, x: Array, axis_name: Hashable) ->
 
 def _result_shape(schedule: Schedule, shape: tuple[int, ...]) -> tuple[int, ...]:
     problem, (rows, *rest) = schedule.problem, shape or (1,)
-    if problem.blocks:
+    if problem.listed:
         raise InputError(f"execute_jax takes no {problem.collective}: every device must have one shape")
     if problem.sizes is not None:
         raise InputError("all devices of a JAX mesh hold one shape, which rules out alltoallv")

@@ -36,16 +36,16 @@ def _block_rows(problem: Problem, rows: int) -> list[int]:
     """The rows in each block, where every rank gives `rows`. They are dealt as `torch.tensor_split` does."""
     pattern, n = problem.pattern, problem.n
     if pattern.held_by is Who.COLUMN or pattern.buffer_blocks == 1:
-        return [rows] * pattern.blocks
-    return [rows // n + (block < rows % n) for block in range(n)] * (pattern.blocks // n)
+        return [rows] * pattern.block_count
+    return [rows // n + (block < rows % n) for block in range(n)] * (pattern.block_count // n)
 
 
 def rows_of_blocks(
     problem: Problem, position: int, given: int, row_bytes: int, splits: Splits | None
 ) -> list[int]:
     """The rows in each block, where this position gives `given` rows."""
-    if problem.blocks:
-        return _listed_rows(problem, problem.blocks, position, given, row_bytes, splits)
+    if problem.listed:
+        return _listed_rows(problem, problem.listed, position, given, row_bytes, splits)
     if problem.sizes is None:
         if splits is not None:
             raise InputError(f"splits is for alltoallv, not {problem.collective}")
@@ -146,7 +146,7 @@ class TensorLayout:
         """What a position brings. In a broadcast that is only room for the result, but at the root."""
         if self._pattern.summed or self._pattern.interchangeable:
             return 0, self._starts[-1]
-        count = self._pattern.blocks // self._pattern.n
+        count = self._pattern.block_count // self._pattern.n
         return self._blocks(position * count, count)
 
     def held(self, position: int) -> list[Span]:
@@ -163,7 +163,9 @@ class TensorLayout:
             return []
         if self._pattern.to_all or self._pattern.interchangeable:
             return [(0, self._starts[-1])]
-        return [self._blocks(block, 1) for block in range(position, self._pattern.blocks, self._pattern.n)]
+        return [
+            self._blocks(block, 1) for block in range(position, self._pattern.block_count, self._pattern.n)
+        ]
 
     def _blocks(self, first: int, count: int) -> Span:
         return self._starts[first], self._starts[first + count]

@@ -40,7 +40,7 @@ class Permutations(NamedTuple):
 def permutations(schedule: Schedule) -> Permutations:
     """The rounds of a valid schedule with equal blocks. Device i is the i-th of its ranks, by node number."""
     problem, nodes = schedule.problem, members(schedule.problem)
-    layout = TensorLayout(problem.pattern, schedule.slices, [schedule.slices] * problem.pattern.blocks)
+    layout = TensorLayout(problem.pattern, schedule.slices, [schedule.slices] * problem.pattern.block_count)
     positions = problem.position_of[nodes].tolist()
     row_of = [{chunk: row for row, chunk in enumerate(range(*layout.given(p)))} for p in positions]
     steps: list[list[Message]] = [[] for _ in range(len(schedule))]

@@ -53,7 +53,7 @@ def redistribute(
 
 
 def _require_same_blocks(schedule: Schedule, resharding: Resharding) -> None:
-    blocks = schedule.problem.blocks
+    blocks = schedule.problem.listed
     if blocks and {*resharding.ranks} <= {*blocks.ranks}:
         own = resharding.among(blocks.ranks)
         pairs = zip(

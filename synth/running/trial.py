@@ -45,10 +45,10 @@ def trial(schedules: Sequence[Schedule], size: float, device: str = "cpu") -> Ou
     problem, process = schedules[0].problem, dist.get_rank()
     processes = team(problem, process)
     position, splits = processes.index(process), _splits(problem, size)
-    if problem.blocks and splits is not None:
-        held = held_blocks(problem.blocks, splits.tolist(), processes, _EXACT // problem.n)
+    if problem.listed and splits is not None:
+        held = held_blocks(problem.listed, splits.tolist(), processes, _EXACT // problem.n)
         tensor = torch.cat([torch.empty(0), *held.values()]).to(device)
-        reset, call, result = direct_sends(problem.blocks, splits.tolist(), processes, held, tensor)
+        reset, call, result = direct_sends(problem.listed, splits.tolist(), processes, held, tensor)
     else:
         length = _length(problem, size) if splits is None else int(splits[position].sum())
         generator = torch.Generator().manual_seed(process)
@@ -128,7 +128,7 @@ def _length(problem: Problem, size: float) -> int:
 
 
 def _splits(problem: Problem, size: float) -> Ints | None:
-    sizes = problem.blocks.lengths if problem.blocks else problem.sizes
+    sizes = problem.listed.lengths if problem.listed else problem.sizes
     if sizes is None:
         return None
     return np.ceil(sizes * (size / (problem.size or 1) / _ELEMENT)).astype(np.int64)

@@ -81,7 +81,7 @@ def simulate(
     starts, ends = timeline(schedule, stored, barrier)
     if trace is not None:
         write_trace(schedule, starts, ends, trace)
-    seconds = float(ends.max(initial=schedule.problem.launch_time))
+    seconds = float(ends.max(initial=schedule.problem.costs.launch_time))
     return Simulation(seconds, cost, starts, ends, *_busiest(schedule, seconds))
 
 

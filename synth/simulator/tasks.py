@@ -36,8 +36,8 @@ def timeline(schedule: Schedule, packet: float, barrier: bool) -> tuple[Floats, 
     began, done = run(tasks)
     count, problem = len(schedule.way), schedule.problem
     left = np.minimum.reduceat(began, first_flow)
-    starts = began[:count] if problem.overhead or problem.step_time else left
-    return starts + problem.launch_time, done[count : 2 * count] + problem.launch_time
+    starts = began[:count] if problem.costs.overhead or problem.costs.step_time else left
+    return starts + problem.costs.launch_time, done[count : 2 * count] + problem.costs.launch_time
 
 
 def _tasks(schedule: Schedule, packet: float, barrier: bool) -> tuple[Tasks, Ints]:
@@ -46,7 +46,7 @@ def _tasks(schedule: Schedule, packet: float, barrier: bool) -> tuple[Tasks, Int
     count, steps, links, nodes = len(schedule.way), len(schedule), len(network.src), len(network.ids)
     size, table = transfer_bytes(schedule), hops(schedule)
     trees = np.diff(schedule.ways.way_start)[schedule.way] > 1
-    on_links = size / np.where(trees, problem.tree_efficiency, 1)
+    on_links = size / np.where(trees, problem.costs.tree_efficiency, 1)
     stored = (size <= packet) & (packet > 0)
     hop_start, places = runs(table.start, schedule.way)
     crossed, hop_transfer = table.links[places], run_numbers(hop_start)
@@ -74,8 +74,8 @@ def _tasks(schedule: Schedule, packet: float, barrier: bool) -> tuple[Tasks, Int
     idle = np.zeros(steps + 1, np.int64)
     use_counts = [np.diff(sender_start), np.diff(receiver_start), idle, np.diff(first_hop, append=len(opens))]
     amounts = [
-        np.full(count, problem.overhead),
-        problem.gamma * size * schedule.reduces,
+        np.full(count, problem.costs.overhead),
+        problem.costs.gamma * size * schedule.reduces,
         idle,
         on_links[transfer],
     ]
@@ -83,7 +83,7 @@ def _tasks(schedule: Schedule, packet: float, barrier: bool) -> tuple[Tasks, Int
     busy = np.bincount(crossed, on_links[hop_transfer], links) / network.capacity
     tasks = Tasks(
         amount=np.concatenate(amounts),
-        delay=np.concatenate([np.full(count, problem.step_time), np.zeros(count + steps + 1), delay]),
+        delay=np.concatenate([np.full(count, problem.costs.step_time), np.zeros(count + steps + 1), delay]),
         queue=queue,
         use_start=offsets(np.concatenate(use_counts)),
         uses=np.concatenate([links + senders, links + nodes + receivers, crossed]),

@@ -18,10 +18,11 @@ from synth.methods.result import Result, verified
 from synth.methods.synthesis import solve
 from synth.model.blocks import BlockPattern
 from synth.model.cost import total_costs
+from synth.model.costs import Costs
 from synth.model.errors import OutOfTime
 from synth.model.limits import default_time_limit, effort, require_schedulable, time_limit_or
 from synth.model.pattern_reader import CollectiveLike, resolved
-from synth.model.problem import DEFAULT_GAMMA, Constants, Groups, Problem, pose, require_connected
+from synth.model.problem import Groups, Problem, pose, require_connected
 from synth.model.profile import Profile
 from synth.studies.envelope import CostLine, Envelope
 from topologies.network import Network
@@ -96,10 +97,10 @@ def size_ranges(
     size: str | tuple[Quantity, Quantity] = "1KB..1GB",
     root: int = 0,
     groups: Groups | None = None,
-    gamma: Quantity = DEFAULT_GAMMA,
-    overhead: Quantity = 0.0,
-    step_time: Quantity = 0.0,
-    launch_time: Quantity = 0.0,
+    gamma: Quantity | None = None,
+    overhead: Quantity | None = None,
+    step_time: Quantity | None = None,
+    launch_time: Quantity | None = None,
     profile: Profile | FilePath | None = None,
     method: str | None = None,
     max_steps: int | None = None,
@@ -121,10 +122,8 @@ def size_ranges(
         raise InputError("a pattern has its own sizes, and takes no range")
     if kind.takes_sizes:
         raise InputError(f"{kind} has a size for each block, and takes no range")
-    constants = Constants(
-        gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
-    )
-    problem = pose(network, collective, size=high, root=root, groups=groups, **constants)
+    costs = Costs.of(network, gamma, overhead, step_time, launch_time, profile)
+    problem = pose(network, collective, size=high, root=root, groups=groups, costs=costs)
     require_connected(problem)
     require_schedulable(problem)  # the textbook algorithms, which are never folded, are part of the answer
     require_whole("seed", seed, 0)
@@ -166,7 +165,7 @@ class _RangeSearch:
     proof: Bound | None = None
 
     def solve_at(self, size: float, budget: Budget, seed: int, effort: float) -> None:
-        problem = replace(self.problem, size=size)
+        problem = self.problem.resized(size)
         if self.proof and self.best.at(size) <= _scaled(self.proof, size).value * (1 + _SLACK):
             self._add_textbook(problem, budget)
             return
@@ -246,7 +245,7 @@ class _RangeSearch:
 def _scaled(proof: Bound, size: float) -> Bound:
     """What the same prices prove at another size."""
     proof = proof.scaled(size / proof.problem.size)
-    return replace(proof, problem=replace(proof.problem, size=size))  # exactly, whatever the rounding
+    return replace(proof, problem=proof.problem.resized(size))  # exactly, whatever the rounding
 
 
 def _textbook_ranges(usual: Envelope, best: Envelope) -> list[TextbookRange]:

@@ -81,7 +81,9 @@ def test_the_exact_solver_gives_up_steps_that_cost_more_than_they_save():
     found = improve(problem, Budget(), max_steps=4, max_slices=None, start=start.build(), seed=0)
     assert len(found) == 1
     assert cost(found) <= direct.cost * (1 + 1e-9)
-    assert cost(found) == pytest.approx(cost(replace(found, problem=replace(problem, launch_time=0))) + 1e-3)
+    assert cost(found) == pytest.approx(
+        cost(replace(found, problem=replace(problem, costs=replace(problem.costs, launch_time=0)))) + 1e-3
+    )
 
 
 def test_a_placement_pays_for_each_run(tmp_path):

@@ -65,21 +65,21 @@ def bandwidth_term(problem: Problem, prices: Floats) -> float:
 
 
 def _payments(problem: Problem) -> PaymentOracle | ListedPayments:
-    if problem.blocks:
-        return ListedPayments(problem, problem.blocks)
+    if problem.listed:
+        return ListedPayments(problem, problem.listed)
     return SparsePayments(problem) if is_large(problem) else PaymentOracle(problem)
 
 
 def _reduction_term(problem: Problem) -> float:
     if not problem.pattern.summed or problem.network.reduces.any():
         return 0.0
-    if problem.blocks:
-        return problem.gamma * least_additions(problem.blocks)
-    return problem.gamma * problem.size * (problem.n - 1) / problem.n
+    if problem.listed:
+        return problem.costs.gamma * least_additions(problem.listed)
+    return problem.costs.gamma * problem.size * (problem.n - 1) / problem.n
 
 
 def _overhead_term(problem: Problem) -> float:
     others = int(problem.pattern.receivers.max())
     if problem.pattern.wanted_by is Who.ROOT or problem.network.multicast.any():
         others = min(others, 1)
-    return problem.overhead * others.bit_length()
+    return problem.costs.overhead * others.bit_length()

@@ -78,7 +78,7 @@ class Algo:
 
     @property
     def pattern(self) -> Pattern:
-        return Pattern(*self.collective.ends, len(self.gpus))
+        return Pattern(self.collective, len(self.gpus))
 
 
 def buffer_blocks(pattern: Pattern, name: str, gpu: int) -> range:
@@ -86,7 +86,7 @@ def buffer_blocks(pattern: Pattern, name: str, gpu: int) -> range:
     who, n = pattern.held_by if name == "i" else pattern.wanted_by, pattern.n
     if who is Who.ROW:
         return range(gpu * n, (gpu + 1) * n)
-    return range(gpu, pattern.blocks, n) if who is Who.COLUMN else range(pattern.blocks)
+    return range(gpu, pattern.block_count, n) if who is Who.COLUMN else range(pattern.block_count)
 
 
 def buffer_chunks(pattern: Pattern, chunks: int) -> dict[str, int]:

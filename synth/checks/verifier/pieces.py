@@ -68,13 +68,11 @@ def _cut(schedule: Schedule) -> tuple[Ints, Ints, Ints]:
     The table is empty where the ranges already count in pieces.
     """
     problem, ranges = schedule.problem, schedule.ranges
-    if problem.pattern.blocks > MAX_BLOCKS:
-        raise InputError(
-            f"{problem.collective} has {problem.pattern.blocks:,} blocks, past the limit of {MAX_BLOCKS:,}"
-        )
-    chunks = problem.pattern.blocks * schedule.slices
+    if (blocks := problem.pattern.block_count) > MAX_BLOCKS:
+        raise InputError(f"{problem.collective} has {blocks:,} blocks, past the limit of {MAX_BLOCKS:,}")
+    chunks = blocks * schedule.slices
     stride = chunks if problem.pattern.interchangeable else schedule.slices
-    if chunks > 8 * (len(ranges) + problem.pattern.blocks):
+    if chunks > 8 * (len(ranges) + blocks):
         cuts = np.union1d(ranges, np.arange(chunks // stride + 1) * stride)
         return cuts, np.searchsorted(cuts, ranges), cuts[:0]
     if stride == 1:

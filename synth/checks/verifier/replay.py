@@ -44,7 +44,7 @@ def replay(schedule: Schedule, traced: Traced) -> None:
 def first_fault(schedule: Schedule, messages: MessageTable, batch: Batch, groups: Ints) -> tuple[int, str]:
     """The message at fault, or one past the last, and any reason. Only `groups` want a result."""
     problem, block = schedule.problem, batch.chunk // schedule.slices
-    blocks, unlisted = problem.blocks, RankSets.each(np.empty(0, np.int64))
+    blocks, unlisted = problem.listed, RankSets.each(np.empty(0, np.int64))
     holders, wanters = (blocks.holders, blocks.needing) if blocks else (unlisted, unlisted)
     message, rule, piece, wrong_piece, rank = _replay(
         batch.start,
@@ -198,7 +198,7 @@ def _broken_rule(
 def _wrong_result(schedule: Schedule, messages: MessageTable, batch: Batch, piece: int, rank: int) -> str:
     """Follow one piece again, now with sets of contributors, to find the addition that spoils a result."""
     problem, chunk, who = schedule.problem, batch.chunk[piece], name(schedule, rank)
-    blocks, block = problem.blocks, chunk // schedule.slices
+    blocks, block = problem.listed, chunk // schedule.slices
     holders = problem.groups[:, blocks.holders.row(block)] if blocks else problem.groups
     if not (blocks.sums[block] if blocks else problem.pattern.summed):
         return f"after the last step {who} lacks chunk {chunk}: no transfer delivers it"

@@ -29,7 +29,7 @@ def check_transfers(schedule: Schedule, traced: Traced) -> None:
         raise refuse(t, f"{what} has no place in {kind}, which adds nothing")
     if (t := first(np.diff(schedule.range_start) == 0)) is not None:
         raise refuse(t, "it has no range of chunks")
-    chunks = schedule.problem.pattern.blocks * schedule.slices
+    chunks = schedule.problem.pattern.block_count * schedule.slices
     start, stop = schedule.ranges.T
     if (r := first((start < 0) | (start >= stop) | (stop > chunks))) is not None:
         t = int(np.searchsorted(schedule.range_start, r, side="right")) - 1

@@ -37,7 +37,7 @@ class Buffers:
         self._latest: dict[tuple[int, int], Cell] = {}
         receivers = [pattern.root] if pattern.wanted_by is Who.ROOT else range(pattern.n)
         self._wanted = {gpu: buffer_blocks(pattern, "o", gpu) for gpu in receivers}
-        self._spare = pattern.blocks * slices
+        self._spare = pattern.block_count * slices
 
     def moves(self, steps: list[list[Message]]) -> Iterator[CellMove]:
         """All moves, in an order in which they could run one after another."""

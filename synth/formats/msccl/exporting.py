@@ -135,7 +135,7 @@ def _cut(schedule: Schedule, seconds: float, slices: int | None) -> Schedule:
     if (
         slices is None
         and schedule.slices > coarse
-        and len(piece_cuts(schedule)) <= coarse * problem.pattern.blocks
+        and len(piece_cuts(schedule)) <= coarse * problem.pattern.block_count
     ):
         rounded = sorted_by_journey(schedule, coarse)
         if cost(rounded) <= _ROUNDING_LOSS * seconds:

@@ -24,7 +24,7 @@ def way_out(slices: int) -> str:
 def require_cuttable(schedule: Schedule) -> None:
     """Limits that no number of slices changes."""
     problem = schedule.problem
-    if problem.blocks:
+    if problem.listed:
         raise InputError(
             f"MSCCL XML describes the built-in collectives, a limit that rules out a {problem.collective}"
         )

@@ -35,7 +35,7 @@ def page_data(schedule: Schedule, prices: Floats) -> str:
     drawn = with_failed_links(network)
     points, bends, stubs = layout(drawn)
     working = network.find_links(drawn.src, drawn.dst)  # -1 picks the zero that is appended
-    followed = problem.pattern.blocks * schedule.slices
+    followed = problem.pattern.block_count * schedule.slices
     if len(schedule.ranges) > MAX_RANGES:
         followed = max(int(np.partition(schedule.ranges[:, 0], MAX_RANGES)[MAX_RANGES]), 1)
     columns = {
@@ -58,9 +58,9 @@ def page_data(schedule: Schedule, prices: Floats) -> str:
         **_host_names(network),
         "faults": fault_marks(drawn),
         "kind": _kind(problem),
-        "blocks": problem.pattern.blocks,
+        "blocks": problem.pattern.block_count,
         "slices": schedule.slices,
-        "launch": problem.launch_time,
+        "launch": problem.costs.launch_time,
         "followed": followed,
         "transfers": _transfers(schedule, followed),
     }
@@ -72,9 +72,9 @@ def _kind(problem: Problem) -> str:
     pattern, n = problem.pattern, problem.n
     if problem.collective is Listed.PATTERN:
         return "numbered"
-    if pattern.blocks == 1:
+    if pattern.block_count == 1:
         return "one"
-    return "pairs" if pattern.held_by is Who.ROW else "ranks" if pattern.blocks == n else "numbered"
+    return "pairs" if pattern.held_by is Who.ROW else "ranks" if pattern.block_count == n else "numbered"
 
 
 def _host_names(network: Network) -> dict[str, list[object]]:

@@ -102,10 +102,10 @@ def _texts(schedule: Schedule, report: Report) -> dict[str, str]:
 def _assumptions(schedule: Schedule) -> list[str]:
     problem = schedule.problem
     constants = {
-        "to add a megabyte": problem.gamma * 1e6,
-        "for each message": problem.overhead,
-        "for each step": problem.step_time,
-        "to launch": problem.launch_time,
+        "to add a megabyte": problem.costs.gamma * 1e6,
+        "for each message": problem.costs.overhead,
+        "for each step": problem.costs.step_time,
+        "to launch": problem.costs.launch_time,
     }
     times = ", ".join(f"{format_time(seconds)} {what}" for what, seconds in constants.items())
     model = "switches cut through, transfers keep their routes, and a barrier follows each step"

@@ -115,7 +115,7 @@ class BroadcastRounds:
 
         Needs two slices.
         """
-        others, blocks = self.problem.n - 1, self.problem.pattern.blocks
+        others, blocks = self.problem.n - 1, self.problem.pattern.block_count
         parent, low, high = np.array([0]), np.array([0]), np.array([others])
         rounds = []
         while len(parent):
@@ -148,7 +148,7 @@ class BroadcastRounds:
         return rounds
 
     def _round(self, axis: Axis, src: Ints, dst: Ints) -> Round:
-        line, blocks = axis.cube[..., 0], self.problem.pattern.blocks
+        line, blocks = axis.cube[..., 0], self.problem.pattern.block_count
         return _listed(line[..., src], line[..., dst], 0, blocks, self.problem.size / blocks)
 
 

@@ -37,7 +37,7 @@ def schedule_of(
     problem: Problem, slices: int, ways: Ways, steps: Sequence[Step], axes: Sequence[Axis]
 ) -> Schedule:
     """The steps that are not empty. `axes` are those along which they send."""
-    chunks = problem.pattern.blocks * slices
+    chunks = problem.pattern.block_count * slices
     whole = (_is_whole(step.payload, chunks) for step in steps if isinstance(step.payload, Payload))
     number = _digit_reversal(problem, axes) if axes and problem.pattern.summed_to_all and all(whole) else None
     parts = [_sorted(step, chunks, number) for step in steps]

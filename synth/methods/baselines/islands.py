@@ -40,8 +40,8 @@ class _Stages(NamedTuple):
 def star_plans(problem: Problem) -> Iterator[RoundPlan]:
     """Every rank an island, for switches that multicast and reduce: a few hubs share the reductions."""
     for hubs in sorted({min(count, problem.n - 1) for count in (*_FEW_HUBS, _MOST_HUBS)}):
-        slices = hubs // math.gcd(hubs, problem.pattern.blocks)
-        bounds = np.arange(hubs + 1) * (problem.pattern.blocks * slices // hubs)
+        slices = hubs // math.gcd(hubs, problem.pattern.block_count)
+        bounds = np.arange(hubs + 1) * (problem.pattern.block_count * slices // hubs)
         stages = []
         for group in _in_order(problem):
             root = _root(problem, group)
@@ -67,7 +67,7 @@ def island_plans(problem: Problem, multicast: bool) -> Iterator[RoundPlan]:
         stages = [
             _to_owners(problem, islands, rate, slices)
             if not problem.pattern.interchangeable
-            else _over_islands(problem, islands, rate, problem.pattern.blocks * slices, between)
+            else _over_islands(problem, islands, rate, problem.pattern.block_count * slices, between)
             for islands, rate in zip(groups, rates, strict=True)
         ]
         yield _plan(problem, stages, slices, between, multicast)
@@ -78,7 +78,7 @@ def _slices(problem: Problem, rates: Sequence[Sequence[Floats]]) -> int:
     if all(map(_alike, rates)) and len(set(map(len, rates))) == 1:
         return (problem.n - len(rates[0][0])) * problem.collective.rooted  # one for each hub
     if problem.pattern.interchangeable:
-        return -(-max(_CHUNKS_PER_RANK * problem.n, _LEAST_CHUNKS) // problem.pattern.blocks)
+        return -(-max(_CHUNKS_PER_RANK * problem.n, _LEAST_CHUNKS) // problem.pattern.block_count)
     shares = np.concatenate([rate[rate > 0] / rate.sum() for group in rates for rate in group])
     return min(
         range(1, _MOST_BLOCK_SLICES + 1),
@@ -203,7 +203,7 @@ def _plan(
 ) -> RoundPlan:
     pieces = max(len(np.unique(one.across.start)) for one in stages)
     to_exit, to_hub, across, within = map(Sends.joined, zip(*stages, strict=True))
-    pattern, chunk_bytes = problem.pattern, problem.size / problem.pattern.blocks / slices
+    pattern, chunk_bytes = problem.pattern, problem.size / problem.pattern.block_count / slices
     if not pattern.summed:  # nothing goes back to those that it came through
         sent = (to_hub.src.astype(np.int64) << 32) + to_hub.start
         across = across.take(~np.isin((across.dst.astype(np.int64) << 32) + across.start, sent))

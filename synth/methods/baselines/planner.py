@@ -69,13 +69,13 @@ class Planner:
             *(RoutedRound(one, self.forward, False, True) for one in plan.exchanges),
             *(RoutedRound(one, self.forward, False, False) for one in outward),
         ]
-        return Routed(steps, plan.slices, plan.pieces or self.problem.pattern.blocks * plan.slices)
+        return Routed(steps, plan.slices, plan.pieces or self.problem.pattern.block_count * plan.slices)
 
     def cost(self, plan: Routed | None, below: float = math.inf) -> float:
         """The model's cost; infinite if the plan cannot run, or once it is seen not to be `below`."""
         if plan is None:
             return math.inf
-        total = self.problem.launch_time
+        total = self.problem.costs.launch_time
         for step in _heaviest_first(plan):
             latency, uses = self._uses(step)
             total += step.round.turns * (latency + sum(use.peak * factor for use, factor in uses))
@@ -85,7 +85,7 @@ class Planner:
 
     def line(self, plan: Routed) -> tuple[float, float]:
         """The seconds that do not depend on the size, and those that are in proportion to it."""
-        fixed, scaled = self.problem.launch_time, 0.0
+        fixed, scaled = self.problem.costs.launch_time, 0.0
         for step in plan.steps:
             latency, uses = self._uses(step)
             bandwidth, reduction, overhead = (use.peak * factor for use, factor in uses)
@@ -121,10 +121,10 @@ class Planner:
         load, scale = step.router.load(step.round), step.round.scale
         # A round that has any switch tree is priced as if all its transfers were trees.
         trees = step.round.multicast and load.transfers[0].amount.sum() < load.routes
-        return load.latency + self.problem.step_time * bool(load.routes), [
-            (load.seconds, scale / self.problem.tree_efficiency if trees else scale),
-            (load.weight[not step.backwards], scale * self.problem.gamma * step.reduces),
-            (load.transfers[step.backwards], self.problem.overhead),
+        return load.latency + self.problem.costs.step_time * bool(load.routes), [
+            (load.seconds, scale / self.problem.costs.tree_efficiency if trees else scale),
+            (load.weight[not step.backwards], scale * self.problem.costs.gamma * step.reduces),
+            (load.transfers[step.backwards], self.problem.costs.overhead),
         ]
 
     def _seconds(self, step: RoutedRound, uses: Sequence[tuple[Use, float]]) -> list[tuple[Ints, Floats]]:
@@ -136,7 +136,7 @@ class Planner:
     def direct_floor(self) -> float:
         """No step in which every rank sends a block to every other costs less."""
         problem = self.problem
-        fixed = problem.overhead * (problem.n - 1) + problem.step_time + problem.launch_time
+        fixed = problem.costs.overhead * (problem.n - 1) + problem.costs.step_time + problem.costs.launch_time
         return problem.size / problem.n * self.forward.all_pairs_floor + fixed
 
     def build(self, plan: Routed) -> Schedule:

@@ -96,7 +96,7 @@ def baselines(
     """
     planner = Planner(problem)
     if problem.n == 1 or not problem.size or not len(problem.network.src):
-        return [Baseline(name, problem.launch_time, planner, Routed(), [Routed()]) for name in names]
+        return [Baseline(name, problem.costs.launch_time, planner, Routed(), [Routed()]) for name in names]
     if same := equivalent(problem):
         return [
             _ListedBaseline(
@@ -110,14 +110,14 @@ def baselines(
             )
             for one in baselines(same.problem, budget, max_steps=max_steps, names=names)
         ]
-    if problem.blocks:
+    if problem.listed:
         if problem.groups.size * problem.n <= _MOST_REPRICED and (same := evened(problem)):
             built = {
                 one.name: _as(same, one, problem)
                 for one in baselines(same.problem, budget, max_steps=max_steps, names=names)
             }
             return sorted((_ListedBaseline.of(*pair) for pair in built.items()), key=lambda one: one.cost)
-        if "direct" not in names or (sends := direct_sends(problem, problem.blocks)) is None:
+        if "direct" not in names or (sends := direct_sends(problem, problem.listed)) is None:
             return []
         return [_ListedBaseline.of("direct", sends)]
     catalog = Catalog(planner, budget)

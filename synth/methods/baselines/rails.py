@@ -30,7 +30,7 @@ def ring_rounds(problem: Problem, groups: Sequence[Channels]) -> list[Round]:
     """Needs a slice for each channel."""
     count = groups[0].count
     rings = np.array([np.concatenate(one.rings, axis=1) for one in groups])
-    channel, chunk_bytes = np.arange(count)[:, None], problem.size / problem.pattern.blocks / count
+    channel, chunk_bytes = np.arange(count)[:, None], problem.size / problem.pattern.block_count / count
     if problem.collective.rooted:
         first = (problem.position_of[rings] == problem.root).argmax(axis=2)[..., None]
         rings = np.take_along_axis(rings, (first + np.arange(problem.n)) % problem.n, 2)
@@ -61,7 +61,7 @@ def tree_rounds(problem: Problem, groups: Sequence[Channels], double: bool) -> l
     The trees are binomial. If `double`, two binary trees join the hosts instead, which needs twice the slices
     and no root.
     """
-    share = problem.pattern.blocks * (1 + double)
+    share = problem.pattern.block_count * (1 + double)
     start = np.arange(groups[0].count)[:, None] * share
     stages: dict[tuple[int, int], list[Sends]] = {}
     for one in groups:

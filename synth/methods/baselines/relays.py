@@ -17,7 +17,7 @@ def relayed(
     A relay keeps what passes, and is not sent it again. So each broadcast chunk still follows a tree,
     and the rounds may run backwards to reduce: a relay then adds its own value once, on the way.
     """
-    chunks, broadcasts = problem.pattern.blocks * slices, not problem.pattern.unicast
+    chunks, broadcasts = problem.pattern.block_count * slices, not problem.pattern.unicast
     row = (problem.group_of.astype(np.int64) * problem.n + problem.position_of) * chunks
     claim = np.zeros(problem.groups.size * chunks if broadcasts else 0, np.int32)  # 0 until the chunk is held
     legs = []

@@ -30,7 +30,7 @@ class PathFormulation:
             folding.graph(problem.network),
             folding.link_orbit,
             problem.network.latency,
-            problem.step_time,
+            problem.costs.step_time,
             senders.astype(np.int64),
             first,
             problem.groups[group, receiver].astype(np.int32),
@@ -61,7 +61,7 @@ class PathFormulation:
 
     def true_cost(self, plan: PathPlan, counted: float) -> float:
         """The price table does not count messages here."""
-        return self.setting.cost(self.schedule(plan)) if self.setting.problem.overhead else counted
+        return self.setting.cost(self.schedule(plan)) if self.setting.problem.costs.overhead else counted
 
     def warm_plan(self, first: PathPlan, old: Schedule, slices: int) -> PathPlan:
         return warm_paths(self.setting.problem, first, old, slices)

@@ -37,7 +37,7 @@ class PipelineFormulation:
         """None unless it pays to have more segments than the trees have steps."""
         setting, first = trees.hops.setting, next(trees.starts())
         terms, problem = setting.proof.terms, setting.problem
-        each = first.latencies().max() + 2 * problem.overhead
+        each = first.latencies().max() + 2 * problem.costs.overhead
         segments = math.sqrt(
             first.steps * (terms.bandwidth + terms.reduction) / max(each, 1e-7 * terms.total)
         )
@@ -90,7 +90,9 @@ class PipelineFormulation:
         pipeline = self._pipeline(plan)
         for seconds, sizes in pipeline.choices(self.limits):
             build = partial(self._schedule, plan, sizes)
-            if self.trees.hops.setting.problem.overhead:  # the estimate counts every route in every step
+            if (
+                self.trees.hops.setting.problem.costs.overhead
+            ):  # the estimate counts every route in every step
                 seconds = self.trees.hops.setting.cost(build())
             yield Draft(seconds, pipeline.steps + len(sizes) - 1, plan.slices * sum(sizes), build)
 
@@ -111,7 +113,7 @@ class PipelineFormulation:
         hop = np.unique(plan.hop[plan.hop >= 0])
         routes = np.unique(self.trees.hops.route[hop], return_index=True)[1]
         senders = setting.folding.leader[self.trees.hops.ways.senders[hop[routes]]]
-        latency = timed.latencies()[used] + problem.overhead * np.bincount(senders).max()
+        latency = timed.latencies()[used] + problem.costs.overhead * np.bincount(senders).max()
         moves = problem.deliveries * plan.slices * plan.hop.shape[2]
         ranges = (
             min(moves, len(routes) * len(setting.folding.images) * plan.steps)

@@ -48,7 +48,7 @@ class RelayFormulation:
         table, demands, problem = first.hops, self._demands, old.problem
         n, number = problem.n, problem.group_of * problem.n + problem.position_of
         sender = demands.senders.repeat(np.diff(demands.first))
-        target = np.full((len(problem.groups), problem.pattern.blocks), -1)
+        target = np.full((len(problem.groups), problem.pattern.block_count), -1)
         target[sender // n, problem.pattern.block_of(sender % n, demands.receiver)] = np.arange(len(sender))
         moves, between = kept_moves(old, target, slices), np.full((problem.groups.size, n), -1, np.int32)
         between[np.arange(len(between)).repeat(np.diff(table.first)), table.source] = np.arange(

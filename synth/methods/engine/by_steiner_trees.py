@@ -88,7 +88,7 @@ class SteinerFormulation:
     def _step_time(self) -> float:
         """Messages are not priced one by one: a step is taken to have a few from its busiest sender."""
         problem = self.setting.problem
-        return problem.step_time + problem.overhead * min(problem.n - 1, 4)
+        return problem.costs.step_time + problem.costs.overhead * min(problem.n - 1, 4)
 
     def spaces(self) -> list[SteinerSpace]:
         """With all routes, and with only the quickest that connect the ranks."""
@@ -121,7 +121,7 @@ class SteinerFormulation:
             network.forwards,
             np.array([network.multicast, network.reduces])
             & ~network.is_rank
-            & (problem.tree_efficiency > 0.5),
+            & (problem.costs.tree_efficiency > 0.5),
             problem.group_of.astype(np.int64),
             problem.position_of.astype(np.int64),
             np.where(adding & (problem.group_of >= 0), self.setting.folding.reducer, -1).astype(np.int64),
@@ -143,7 +143,9 @@ class SteinerFormulation:
         if not found:
             return
         problem, least, plan = self.setting.problem, math.inf, min(found, key=lambda one: one.cost).plan
-        if problem.overhead or problem.tree_efficiency != 1:  # which the search prices only roughly
+        if (
+            problem.costs.overhead or problem.costs.tree_efficiency != 1
+        ):  # which the search prices only roughly
             plan = min((one.plan for one in found), key=lambda one: self.setting.cost(self.schedule(one)))
         while True:
             schedule = self.schedule(plan)

@@ -144,7 +144,7 @@ def tree_formulations(setting: Setting, max_steps: int, needed: bool = True) -> 
     quick = _quickest(every)
     rough = quick.hops.table.trunk.max() >= 0 and not quick.hops.priced_exactly
     plain = [TreeFormulation(replace(quick.hops, forking=False))] if rough else []
-    yield from [quick, *plain] if problem.tree_efficiency == 1 else [*plain, quick]
+    yield from [quick, *plain] if problem.costs.tree_efficiency == 1 else [*plain, quick]
     if passable:
         growing = setting.params.growing_seconds * problem.moves / len(setting.folding.images)
         fits = quick.first_plan and quick.first_plan.steps <= max_steps

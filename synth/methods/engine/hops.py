@@ -122,7 +122,7 @@ class Hops:
         if len(values) > (most := setting.params.latency_tiers):
             wanted = np.geomspace(values[values > 0][0], values[-1], most)
             values = np.unique(values[np.searchsorted(values, wanted).clip(max=len(values) - 1)])
-        return values + setting.problem.step_time, np.searchsorted(values, self.latency.round(15))
+        return values + setting.problem.costs.step_time, np.searchsorted(values, self.latency.round(15))
 
     @cached_property
     def _messages(self) -> tuple[Ints, Ints, Ints]:
@@ -147,7 +147,7 @@ class Hops:
 
     @cached_property
     def resources(self) -> Resources:
-        tiers, overhead = self._tiers[0], self.setting.problem.overhead
+        tiers, overhead = self._tiers[0], self.setting.problem.costs.overhead
         senders = len(self.setting.folding.ranks) * self.setting.prices_messages
         return self.setting.resources._replace(
             tiers=tiers, sender=self._messages[2], senders=senders, overhead=overhead
@@ -165,14 +165,14 @@ class Hops:
             self._trunks[0],
             offsets(np.bincount(entries[order])).astype(np.int32),
             uses[order].astype(np.int32),
-            self.latency + problem.step_time,
+            self.latency + problem.costs.step_time,
         )
 
     def _uses(self) -> Iterator[tuple[Ints, Ints]]:
         """Entries of the table, each with a resource that it uses."""
         folding, (hop, link), paying = self.setting.folding, self.links, self._trunks[1]
         yield np.where(np.diff(hop, append=-1) != 0, hop, paying[hop]), folding.link_orbit[link]
-        if folding.problem.gamma and folding.problem.pattern.summed:
+        if folding.problem.costs.gamma and folding.problem.pattern.summed:
             yield paying[self.reduces], folding.reducer[self.ways.receivers[self.reduces]]
         first = self.resources.first_rows
         yield np.arange(len(self._tiers[1])), first[TIERS] + self._tiers[1]
@@ -188,8 +188,8 @@ class Hops:
         """Whether a price table gets the cost right. It is rough on switch trees' messages and speed."""
         problem = self.setting.problem
         if self.table.trunk.max() >= 0:
-            return not problem.overhead and problem.tree_efficiency == 1
-        return not problem.overhead or self.setting.prices_messages
+            return not problem.costs.overhead and problem.costs.tree_efficiency == 1
+        return not problem.costs.overhead or self.setting.prices_messages
 
     def renewed(self, hop: Ints, prices: Floats, work: float, seed: int) -> tuple[Hops, Ints]:
         """Keep a plan's hops and the direct links, and add the routes that are cheapest at these prices.

@@ -70,8 +70,8 @@ class Engine:
     def search(self, below: float = math.inf, start: WarmStart | None = None) -> None:
         """Try the formulations of the problem in turn, until one is good or the work is spent."""
         problem, params = self.proof.problem, self.params
-        if problem.blocks:
-            self._search_listed(problem.blocks, below, start)
+        if problem.listed:
+            self._search_listed(problem.listed, below, start)
             return
         setting = self._setting(folded=not self.routes)  # given routes need not share the network's symmetry
         target = self._target(setting, below)
@@ -119,7 +119,7 @@ class Engine:
             search.repair(plan)
         else:
             search.run(spaces)
-        launch = setting.problem.launch_time
+        launch = setting.problem.costs.launch_time
         self.drafts += [
             one._replace(cost=one.cost + launch) for one in trees.drafts(search.found, self.budget)
         ]
@@ -138,7 +138,7 @@ class Engine:
             goal = max(target.goal, self.params.enough * target.bound * (self.effort <= 1))
             negotiation = Negotiation(plan, paths.resources, goal, self.seed, self.budget, self.params)
             negotiation.shave(target.work)
-            cost = paths.true_cost(negotiation.best, negotiation.cost) + problem.launch_time
+            cost = paths.true_cost(negotiation.best, negotiation.cost) + problem.costs.launch_time
             self.drafts += paths.drafts(negotiation.best, cost)
         return True
 
@@ -168,7 +168,7 @@ class Engine:
             self._keep(self._winner.coarser())
 
     def _keep(self, outcomes: Iterable[Outcome[PlanT]]) -> None:
-        launch = self.proof.problem.launch_time
+        launch = self.proof.problem.costs.launch_time
         for space, found in outcomes:
             drafts = cast(Formulation[PlanT], space).drafts(found.plan, found.cost)
             self.drafts += [draft._replace(cost=draft.cost + launch) for draft in drafts]
@@ -260,7 +260,7 @@ class Engine:
             reduction=proof.terms.reduction,
             least_fixed=proof.terms.latency + proof.terms.overhead,
             tolerance=tolerance(problem, folds, params),
-            below=below - problem.launch_time,
+            below=below - problem.costs.launch_time,
             max_steps=min(limits.steps or steps, steps),
             max_slices=setting.max_slices,
             work=self.effort * 1e9 * float(seconds),

@@ -42,7 +42,7 @@ class Setting:
     @property
     def bound(self) -> float:
         """The lower bound without the launch time."""
-        return max(self.proof.value - self.problem.launch_time, self.proof.terms.bandwidth)
+        return max(self.proof.value - self.problem.costs.launch_time, self.proof.terms.bandwidth)
 
     @property
     def is_large(self) -> bool:
@@ -56,7 +56,7 @@ class Setting:
 
     def cost(self, schedule: Schedule) -> float:
         """The seconds of a schedule without the launch time."""
-        return cost(schedule) - self.problem.launch_time
+        return cost(schedule) - self.problem.costs.launch_time
 
     @cached_property
     def backbones(self) -> Backbones:
@@ -65,7 +65,7 @@ class Setting:
     @cached_property
     def block(self) -> float:
         """The bytes of the largest block that moves. A list of blocks is counted in far smaller units."""
-        if self.problem.blocks:
+        if self.problem.listed:
             return self.proof.terms.bandwidth * float(np.median(self.problem.network.capacity)) / _UNITS
         sizes = self.problem.sizes
         return float(
@@ -91,8 +91,8 @@ class Setting:
         problem, orbit, elements = self.problem, self.folding.link_orbit, len(self.folding.images)
         seconds = self.block * elements / np.bincount(orbit, problem.network.capacity)
         share = np.bincount(orbit, self.proof.prices * problem.network.capacity) + 1e-300
-        if problem.pattern.summed and problem.gamma:
-            seconds = np.append(seconds, np.full(len(self.folding.ranks), self.block * problem.gamma))
+        if problem.pattern.summed and problem.costs.gamma:
+            seconds = np.append(seconds, np.full(len(self.folding.ranks), self.block * problem.costs.gamma))
         optional = np.bincount(orbit, self.backbones.fast) == 0
         terms = self.proof.terms
         return Resources(seconds, share / share.sum(), optional, terms.bandwidth, self.bound)
@@ -108,7 +108,7 @@ class Setting:
     @property
     def prices_messages(self) -> bool:
         """Whether a few messages for each link would be a noticeable part of the cost."""
-        return self.problem.overhead * self.params.charge_count > self.params.min_gain * self.bound
+        return self.problem.costs.overhead * self.params.charge_count > self.params.min_gain * self.bound
 
     def prices_latency(self, latencies: Floats) -> bool:
         """The same for the latency of a few steps, given the distinct latencies of the routes."""

@@ -67,7 +67,7 @@ def must_overlap(proof: Bound, params: EngineParams) -> bool:
 
 def _overlapping_steps(proof: Bound, params: EngineParams, first: PlanT, target: SearchTarget) -> int:
     """The steps to start with, or 0 if they would cost too much. Only about twice the fewest help."""
-    fixed = first.latencies().sum() + 2 * first.steps * proof.problem.overhead
+    fixed = first.latencies().sum() + 2 * first.steps * proof.problem.costs.overhead
     part, (cheap, affordable) = fixed / target.bound, params.overlap_latency
     gradual = bool(part > cheap and first.pass_work() < 1e7)  # later iterations can add more
     steps = min(int(first.steps * params.overlap_steps[gradual]), target.max_steps)

@@ -20,7 +20,7 @@ def plan_like(schedule: Schedule, space: SteinerSpace, examples: Ints) -> Steine
     problem, ways, cuts = schedule.problem, schedule.ways, piece_cuts(schedule)
     moves, route = moves_of(schedule).by_route(ways)
     adds = moves.reduces | trace(problem, ways).joins[moves.way]
-    kind = np.full(problem.pattern.blocks, -1)
+    kind = np.full(problem.pattern.block_count, -1)
     kind[examples] = np.arange(len(examples))
     move, piece = moves.pieces(cuts)
     move, piece = (column[kind[cuts[piece] // schedule.slices] >= 0] for column in (move, piece))

@@ -17,7 +17,7 @@ def unfolded(folding: Folding, trees: TreePlan) -> tuple[Ints, Ints, Ints]:
     owners = number[:, trees.roots].ravel()
     order = np.argsort(owners)
     element, model = np.divmod(order, len(trees.roots))
-    block = owners[order] % problem.n % problem.pattern.blocks
+    block = owners[order] % problem.n % problem.pattern.block_count
     count = len(order) * trees.hop[0].size // problem.n * (problem.n - 1)
     moves = np.empty(count, np.int16), np.empty(count, np.int32), np.empty(count, np.int64)
     _unfold(trees.hops.first, trees.roots, trees.hop, trees.step, number, element, model, block, moves)

@@ -78,7 +78,9 @@ class IntegerSearch:
 
         Step t has no route slower than `caps[t]`. A `symmetric` search is quick, but proves nothing.
         """
-        folding = self.folded if symmetric and not (whole_cost and self.problem.overhead) else self.single
+        folding = (
+            self.folded if symmetric and not (whole_cost and self.problem.costs.overhead) else self.single
+        )
         ways = self.known_ways | {way for way in self.all_ways if not symmetric or len(way[0]) == 2}
         room = _VARIABLES_PER_WORK * max(work, 1)
         if len(ways) * slices * len(caps) * len(folding.demand_leaders) > room * len(self.problem.groups):
@@ -198,9 +200,9 @@ class _ChunkProgram:
             used = self.program.variable()
             for variable in variables:
                 self.program.require([(variable, 1), (used, -1)], most=0)
-            latency[move.step, used][used] = self.folding.trace(move)[1] + self.problem.step_time
+            latency[move.step, used][used] = self.folding.trace(move)[1] + self.problem.costs.step_time
             for sender in {route[0] for route in move.routes}:
-                sends[move.step, sender][used] = self.problem.overhead
+                sends[move.step, sender][used] = self.problem.costs.overhead
         self._peaks(latency)
         self._peaks(sends)
 

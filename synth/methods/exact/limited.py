@@ -57,7 +57,7 @@ def improve(
     if start:
         solver.packer.offer(start)
     # The LP cannot leave a step out to save its `step_time`, so each number of steps then gets a search.
-    best, counts = start, range(min(fewest, steps) if problem.step_time else steps, steps + 1)
+    best, counts = start, range(min(fewest, steps) if problem.costs.step_time else steps, steps + 1)
     for count in counts:
         share = budget.share(min(1.0, 2 / (steps - count + 1)))
         best = _search(solver, count, max_slices, best, share)
@@ -68,7 +68,7 @@ def require_steps(problem: Problem, steps: int, budget: Budget) -> None:
     """Raise `Impossible` if it can be shown that no schedule has so few steps."""
     plural = f"{steps} step{'s' * (steps != 1)}"
     if steps < (
-        fewest := fewest_routes(problem, problem.blocks) if problem.blocks else fewest_steps(problem)
+        fewest := fewest_routes(problem, problem.listed) if problem.listed else fewest_steps(problem)
     ):
         raise Impossible(
             f"no {problem.collective} fits in {plural}: some data needs {fewest} routes, one after another"
@@ -97,8 +97,8 @@ def _useful_steps(solver: ExactSolver, fewest: int, max_steps: int | None, start
     """Each step has a latency, so a schedule that beats `start` has only so many."""
     steps = max_steps or max(len(start) if start else 0, 2 * fewest) + 1
     problem, terms = solver.problem, solver.bound.terms
-    if start and (quickest := solver.latencies.hop.min() + problem.overhead + problem.step_time):
-        spare = cost(start) - terms.bandwidth - terms.reduction - problem.launch_time
+    if start and (quickest := solver.latencies.hop.min() + problem.costs.overhead + problem.costs.step_time):
+        spare = cost(start) - terms.bandwidth - terms.reduction - problem.costs.launch_time
         steps = min(steps, max(len(start), math.floor(spare / quickest)))
     return min(steps, max(_USUAL_STEPS, 2 * fewest, len(start) if start else 0))
 
@@ -109,7 +109,7 @@ def _search(
     """The LP, then lower latencies, then the integer program if slices are few or messages are expensive."""
     runtime, unlimited = solver.runtime(steps), (math.inf,) * steps
     others, to_beat = solver.bound.terms.latency + runtime, cost(best) if best else math.inf
-    coarse = max_slices or (2 if solver.problem.overhead else None)
+    coarse = max_slices or (2 if solver.problem.costs.overhead else None)
     time = budget.share(0.4 if coarse else 0.9)
     budget.report(f"the exact search in {steps} steps")
     first = solver.packer.pack(unlimited, time.share(0.7), with_reduction=True, ceiling=to_beat - others)

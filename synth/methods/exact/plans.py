@@ -39,8 +39,8 @@ class Demands:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, pattern = problem, problem.pattern
-        self.span = pattern.blocks if pattern.summed_to_all else 1
-        blocks = np.arange(0, pattern.blocks, self.span)
+        self.span = pattern.block_count if pattern.summed_to_all else 1
+        blocks = np.arange(0, pattern.block_count, self.span)
         if pattern.unicast:
             wanter = pattern.wanter(blocks)
             blocks = blocks[(wanter != NOBODY) & (wanter != pattern.holder(blocks))]
@@ -55,7 +55,7 @@ class Demands:
     @cached_property
     def at(self) -> Ints:
         """The demand of each group and block, or -1."""
-        table = np.full((len(self.problem.groups), self.problem.pattern.blocks), -1)
+        table = np.full((len(self.problem.groups), self.problem.pattern.block_count), -1)
         table[self.group[:, None], self.block[:, None] + np.arange(self.span)] = np.arange(len(self))[:, None]
         return table
 

@@ -27,7 +27,7 @@ class Rounding:
     ) -> None:
         self.demands, self.problem = folding.demands, folding.problem
         self.plans = plans = unfold(folding, shares)
-        self.gamma = self.problem.gamma * with_reduction
+        self.gamma = self.problem.costs.gamma * with_reduction
 
         sizes = np.diff(plans.link_start)[plans.way]
         links = plans.links[spans(plans.link_start[plans.way], sizes)]

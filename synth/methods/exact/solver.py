@@ -67,7 +67,7 @@ class ExactSolver:
 
     def balanced(self, packing: TimedPacking, most_slices: int | None, budget: Budget) -> Schedule | None:
         """For a collective that reduces: the least sum of bandwidth and reduction terms in the same caps."""
-        if not (self.problem.pattern.summed and self.problem.gamma and packing.settled):
+        if not (self.problem.pattern.summed and self.problem.costs.gamma and packing.settled):
             return None
         reduced = self.packer.pack(packing.caps, budget.share(0.7), with_reduction=True)
         return self.schedule_of(reduced, most_slices, budget) if reduced else None
@@ -106,7 +106,9 @@ class ExactSolver:
 
     def runtime(self, steps: int) -> float:
         """The least that messages, steps and the launch add to a schedule of so many steps."""
-        return self.bound.terms.overhead + steps * self.problem.step_time + self.problem.launch_time
+        return (
+            self.bound.terms.overhead + steps * self.problem.costs.step_time + self.problem.costs.launch_time
+        )
 
     def _integer_search(self) -> IntegerSearch:
         return IntegerSearch(self.packer.folding.demands, self.packer.known, self.seed)

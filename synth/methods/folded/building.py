@@ -121,7 +121,7 @@ class _Draft:
 
     @property
     def cost(self) -> float:
-        return pipeline_cost(*self._stages, self.sizes) + self.plan.problem.launch_time
+        return pipeline_cost(*self._stages, self.sizes) + self.plan.problem.costs.launch_time
 
     def score(self, sizes: Sequence[int]) -> float:
         """The cost of segments in these proportions, raised by a charge for the size of the schedule."""
@@ -160,13 +160,13 @@ class _Draft:
         lengths = np.diff(entries)[part.way]
         link, transfer = traced.links[spans(entries[part.way], lengths)], np.arange(len(step)).repeat(lengths)
         orbit, transfer = group.link_orbit[link[link >= 0]], transfer[link >= 0]
-        carried = np.where(counts > 1, size / problem.tree_efficiency, size)
+        carried = np.where(counts > 1, size / problem.costs.tree_efficiency, size)
         terms = [term(transfer, orbit, carried[transfer] / group.orbit_capacity[orbit])]
-        if problem.gamma and len(adding := np.flatnonzero(part.reduces)):
+        if problem.costs.gamma and len(adding := np.flatnonzero(part.reduces)):
             adder = group.leader[ways.receivers[ways.way_start[part.way[adding]]]]
-            terms.append(term(adding, adder, problem.gamma * size[adding]))
-        if problem.overhead:  # a tree that forks is one message
+            terms.append(term(adding, adder, problem.costs.gamma * size[adding]))
+        if problem.costs.overhead:  # a tree that forks is one message
             transfer = np.arange(len(step)).repeat(counts)
-            seconds = problem.overhead / np.where(traced.joins[part.way], 1, counts)[transfer]
+            seconds = problem.costs.overhead / np.where(traced.joins[part.way], 1, counts)[transfer]
             terms.append(term(transfer, group.leader[ways.senders[route]], seconds, scaled=False))
-        return step_costs(self.segment)[:, 0] + problem.step_time, terms
+        return step_costs(self.segment)[:, 0] + problem.costs.step_time, terms

@@ -60,7 +60,7 @@ def compared_by_cuts(found: Fit, cluster: Cluster, groups: Ints, root: int) -> F
 
 def _runtime(proof: Bound) -> float:
     """The least that a runtime takes for its messages, one step and the launch."""
-    return proof.terms.overhead + proof.problem.step_time + proof.problem.launch_time
+    return proof.terms.overhead + proof.problem.costs.step_time + proof.problem.costs.launch_time
 
 
 def _ceiling(proof: Bound) -> float:

@@ -12,8 +12,9 @@ from typing import Any
 from solvers.budget import Budget, Progress
 from synth.bounds import Bound
 from synth.model.cluster import Cluster
+from synth.model.costs import Costs
 from synth.model.limits import time_limit_or
-from synth.model.problem import DEFAULT_GAMMA, Constants, Groups, profile_of
+from synth.model.problem import Groups
 from synth.model.profile import Profile
 from synth.nccl.ceiling import MOST_PROVED, program_bound
 from synth.nccl.fitting.against import compared, compared_by_cuts, without_in_switch
@@ -47,10 +48,10 @@ def fit(
     groups: Groups | None = None,
     root: int = 0,
     in_switch: bool = True,
-    gamma: Quantity = DEFAULT_GAMMA,
-    overhead: Quantity = 0.0,
-    step_time: Quantity = 0.0,
-    launch_time: Quantity = 0.0,
+    gamma: Quantity | None = None,
+    overhead: Quantity | None = None,
+    step_time: Quantity | None = None,
+    launch_time: Quantity | None = None,
     profile: Profile | FilePath | None = None,
     time_limit: Quantity | None = None,
     progress: Progress | None = None,
@@ -80,18 +81,16 @@ def fit(
     if network is None:
         behind = _behind_peers(logs.runs, [_speed(run) for run in logs.runs])
     else:
-        constants = Constants(
-            gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
-        )
+        costs = Costs.of(network, gamma, overhead, step_time, launch_time, profile)
         cluster = Cluster(network if in_switch else without_in_switch(network))
-        usual = profile_of(Cluster(network), constants)
+        usual = costs.nccl_profile(network)
         usual = replace(usual, tuning=replace(usual.tuning, nvls=usual.tuning.nvls and in_switch))
         forecaster, expected = Forecaster(cluster, usual, require_whole("root", root, 0)), []
         for run in logs.runs:
             with located(run.source):
                 expected.append(forecaster.expect(run, groups))
         prover = _Prover(
-            cluster.network, root, constants, Budget(time_limit_or(_BOUND_SECONDS, time_limit), progress)
+            cluster.network, root, costs, Budget(time_limit_or(_BOUND_SECONDS, time_limit), progress)
         )
         fits = [
             _judged(prover.compared(found, run, one, len(fits) > 1), one, run.notes)
@@ -124,10 +123,10 @@ def _fitted(run: Measurements) -> Fit:
 class _Prover:
     """The bounds of runs, each proved once however many runs share it."""
 
-    def __init__(self, network: Network, root: int, constants: Constants, budget: Budget) -> None:
+    def __init__(self, network: Network, root: int, costs: Costs, budget: Budget) -> None:
         self.networks = {True: network, False: without_in_switch(network)}
         self.root, self.budget = root, budget
-        self.constants = {name: value for name, value in constants.items() if name != "profile"}
+        self.constants = {name: getattr(costs, name) for name in costs.given}
         self._proofs: dict[tuple[object, ...], Bound] = {}
 
     def compared(self, found: Fit, run: Measurements, expected: Expectation, many: bool) -> Fit:

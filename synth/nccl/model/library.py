@@ -83,11 +83,11 @@ def nccl_time(problem: Problem, change: Callable[[Problem], Problem] = lambda sa
 
     None without a profile, where the ranks forward as a TPU's do, and where NCCL cannot run.
     """
-    if problem.profiled is None or problem.network.forwards[problem.groups].any():
+    profile, nominal = problem.costs.profile, problem.costs.nominal
+    if profile is None or nominal is None or problem.network.forwards[problem.groups].any():
         return None
-    profile, nominal = problem.profiled
     problem = change(replace(problem, network=nominal))
-    if problem.blocks and problem.collective not in MORE_PROGRAMS:  # NCCL has no call for it
+    if problem.listed and problem.collective not in MORE_PROGRAMS:  # NCCL has no call for it
         return None
     if problem.n == 1 or not problem.size:
         return NcclTime(profile.launch_time, "none")

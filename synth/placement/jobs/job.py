@@ -55,7 +55,9 @@ class Traffic:
         if self.collective == SENDRECV:
             onward = np.eye(n, k=1) + self.wrap * np.eye(n, k=1 - n) * (n > 1)
             sizes = self.size * (onward + onward.T)
-        return Pattern(*self.kind.ends, n, self.size, sizes, self.root)
+        return (
+            Pattern(self.kind, n, self.size, None, self.root) if sizes is None else Pattern.alltoallv(sizes)
+        )
 
 
 class Dimension(NamedTuple):

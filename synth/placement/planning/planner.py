@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from solvers.budget import Budget, Progress
 from synth.model.cluster import Cluster
+from synth.model.costs import Costs
 from synth.model.limits import time_limit_or
-from synth.model.problem import DEFAULT_GAMMA, Constants, profile_of
 from synth.model.profile import Profile
 from synth.placement.arguments import checked_pool, checked_task, require_network
 from synth.placement.jobs import Job, load_job
@@ -45,10 +44,10 @@ def plan(
     top: int = 10,
     uneven: bool = False,
     synthesis: bool = True,
-    gamma: Quantity = DEFAULT_GAMMA,
-    overhead: Quantity = 0.0,
-    step_time: Quantity = 0.0,
-    launch_time: Quantity = 0.0,
+    gamma: Quantity | None = None,
+    overhead: Quantity | None = None,
+    step_time: Quantity | None = None,
+    launch_time: Quantity | None = None,
     profile: Profile | FilePath | None = None,
     time_limit: Quantity | None = None,
     seed: int = 0,
@@ -69,20 +68,18 @@ def plan(
     require_network(network)
     by_nccl, top = Cluster(network).has_gpus, require_whole("top", top, 1)
     profile = profile or ("nccl" if by_nccl else None)
-    constants = Constants(
-        gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
-    )
-    pool, keywords = checked_pool(network, free, by_nccl, constants)
+    costs = Costs.of(network, gamma, overhead, step_time, launch_time, profile)
+    pool = checked_pool(network, free, by_nccl, costs)
     if not len(pool):
         raise InputError("free: no rank is listed")
     budget = Budget(time_limit_or(25 * max(1.0, len(pool) / 512) ** 0.65, time_limit), progress)
     if keep:
-        job = checked_task(pool, job, keywords, seed, budget).job
+        job = checked_task(pool, job, costs, seed, budget).job
     job = job if isinstance(job, Job) else load_job(job)
-    task = Task(pool, job, keywords, require_whole("seed", seed, 0))
+    task = Task(pool, job, costs, require_whole("seed", seed, 0))
     base, notes = planned_layout(job, framework)
     device, of_device = device_of(network, accelerator, memory)
-    search = LayoutSearch(base, device, pricing_of(network, pool, constants, keywords, task.seed))
+    search = LayoutSearch(base, device, pricing_of(network, pool, costs, task.seed))
     found, if_uneven = (
         (_kept(search), None) if keep else _searched(search, len(pool), top, uneven, budget.share(0.8))
     )
@@ -123,13 +120,11 @@ def planned_layout(job: Job, framework: str | None) -> tuple[Transformer, list[s
     return planned, [*own, *layout.model.guesses(), *notes, *planned.assumptions]
 
 
-def pricing_of(
-    network: Network, pool: RankPool, constants: Constants, keywords: Mapping[str, Any], seed: int
-) -> Pricing:
+def pricing_of(network: Network, pool: RankPool, costs: Costs, seed: int) -> Pricing:
     cluster = Cluster(network)
     if cluster.has_gpus:
-        return NcclPricing(replace(pool, consecutive=True), profile_of(cluster, constants), cluster)
-    return EstimatedPricing(pool, keywords, seed)
+        return NcclPricing(replace(pool, consecutive=True), costs.nccl_profile(network), cluster)
+    return EstimatedPricing(pool, costs, seed)
 
 
 def _kept(search: LayoutSearch) -> list[Found]:

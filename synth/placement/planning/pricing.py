@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from synth.model.cluster import Cluster
+from synth.model.costs import Costs
 from synth.model.profile import Profile
 from synth.nccl.model import NcclModel
 from synth.placement.candidates import structured
@@ -131,8 +132,8 @@ class NcclPricing:
 class EstimatedPricing:
     """For networks that NCCL does not run on. The estimate is a lower bound that good schedules come near."""
 
-    def __init__(self, pool: RankPool, constants: Mapping[str, Any], seed: int) -> None:
-        self.pool, self.constants, self.seed = pool, constants, seed
+    def __init__(self, pool: RankPool, costs: Costs, seed: int) -> None:
+        self.pool, self.costs, self.seed = pool, costs, seed
         self.counters = cut_counters(pool, partitions(pool))
         self._any = float(pool.capacity.max()) or 1e-9
 
@@ -166,4 +167,4 @@ class EstimatedPricing:
         return price
 
     def _task(self, job: Job) -> Task:
-        return Task(self.pool, job, self.constants, self.seed)
+        return Task(self.pool, job, self.costs, self.seed)

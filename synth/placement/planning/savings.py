@@ -42,7 +42,7 @@ def synthesized(
     for number, call in enumerate(calls):
         group, collective, wrap, size = call
         traffic = Traffic(collective, size, wrap=wrap, span=spans[group])
-        own = Task(task.pool, Job((Dimension(group, len(slots), (traffic,)),)), task.constants, task.seed)
+        own = Task(task.pool, Job((Dimension(group, len(slots), (traffic,)),)), task.costs, task.seed)
         if len(slots) * math.prod(length for _, length in spans[group]) > MOST_DELIVERIES or budget.expired:
             left_out.append(f"{group} {collective}")
         elif not separated(problem := own.problem(own.stages[0], slots)):

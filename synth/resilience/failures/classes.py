@@ -127,6 +127,6 @@ def _free_ranks(problem: Problem, given_groups: bool) -> Ints:
     ranks = problem.network.ranks
     if given_groups or problem.collective.takes_sizes or problem.n == 1:
         return ranks[problem.group_of[ranks] < 0]
-    if problem.blocks and problem.collective is Listed.PATTERN:
-        return problem.groups[0, ~problem.blocks.takes_part]
+    if problem.listed and problem.collective is Listed.PATTERN:
+        return problem.groups[0, ~problem.listed.takes_part]
     return ranks[ranks != problem.groups[0, problem.root]] if problem.collective.rooted else ranks

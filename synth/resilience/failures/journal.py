@@ -127,11 +127,22 @@ def fingerprint(problem: Problem) -> str:
     """The same for two problems only if their schedules are."""
     network = to_dict(problem.network)
     sizes = None if problem.sizes is None else problem.sizes.tolist()
-    numbers = problem.groups.tolist(), problem.size, sizes, problem.root, problem.gamma, problem.overhead
+    numbers = (
+        problem.groups.tolist(),
+        problem.size,
+        sizes,
+        problem.root,
+        problem.costs.gamma,
+        problem.costs.overhead,
+    )
     # These two are left out where both are 0, so that folders from before them still match.
-    given = [problem.step_time, problem.launch_time] if problem.step_time or problem.launch_time else []
-    given += [problem.tree_efficiency] * (problem.tree_efficiency != 1)
-    listed = [problem.record()] if problem.blocks else []
+    given = (
+        [problem.costs.step_time, problem.costs.launch_time]
+        if problem.costs.step_time or problem.costs.launch_time
+        else []
+    )
+    given += [problem.costs.tree_efficiency] * (problem.costs.tree_efficiency != 1)
+    listed = [problem.record()] if problem.listed else []
     return _digest([network["nodes"], network["links"], problem.collective, *numbers, *given, *listed])
 
 

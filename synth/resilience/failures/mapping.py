@@ -22,9 +22,9 @@ def mapped(schedule: Schedule, healthy: Network, automorphism: Ints, target: Pro
     if not problem.pattern.interchangeable:  # each block goes with the ranks at its ends
         moves = moves_of(schedule).cut_every(slices)
         block, position = moves.start // slices, target.position_of[image[problem.groups]]
-        if problem.blocks and target.blocks:
+        if problem.listed and target.listed:
             shift = (
-                problem.blocks.images(target.blocks, position)[moves.groups(schedule), block] - block
+                problem.listed.images(target.listed, position)[moves.groups(schedule), block] - block
             ) * slices
         else:
             shift = (problem.pattern.moved(block, moves.groups(schedule), position) - block) * slices

@@ -92,7 +92,7 @@ def repaired(
     detour = rerouted(healthy, proof)
     results = [detour] if detour else []
     if not results or (results[0].ratio > _GOOD_ENOUGH and budget.allows(_WARM_SECONDS * problem.moves)):
-        start = detour.schedule if detour and problem.blocks else healthy
+        start = detour.schedule if detour and problem.listed else healthy
         results.append(resynthesized(start, problem, budget, seed, effort))
         if effort < 2 * _EFFORT and _falls_short(results[-1], healthy) and not budget.expired:
             more = max(_EFFORT, 2 * effort)
@@ -109,7 +109,7 @@ def repaired(
 def resynthesized(start: Schedule, problem: Problem, budget: Budget, seed: int, effort: float) -> Result:
     """Warm-start the engine from a schedule, and try the other methods only if it ends far from the bound."""
     require_schedulable(problem)
-    if problem.blocks and start.problem is not problem:  # only a valid schedule can start its search
+    if problem.listed and start.problem is not problem:  # only a valid schedule can start its search
         return solve(problem, budget, seed=seed, effort=max(effort, _EFFORT))
     portfolio = Portfolio(quick_bound(problem), seed=seed, effort=effort)
     portfolio.tighten(budget.share(0.2), 0.1)

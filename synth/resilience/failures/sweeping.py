@@ -17,12 +17,11 @@ from synth.checks.verification import valid_schedule
 from synth.methods.result import Result
 from synth.methods.synthesis import solve
 from synth.model import limits
+from synth.model.costs import Costs
 from synth.model.limits import default_time_limit, finishing_seconds, time_limit_or
 from synth.model.pattern_reader import CollectiveLike
 from synth.model.problem import (
-    DEFAULT_GAMMA,
     DEFAULT_SIZE,
-    Constants,
     Groups,
     Problem,
     Sizes,
@@ -65,10 +64,10 @@ def failures(
     sizes: Sizes | None = None,
     root: int = 0,
     groups: Groups | None = None,
-    gamma: Quantity = DEFAULT_GAMMA,
-    overhead: Quantity = 0.0,
-    step_time: Quantity = 0.0,
-    launch_time: Quantity = 0.0,
+    gamma: Quantity | None = None,
+    overhead: Quantity | None = None,
+    step_time: Quantity | None = None,
+    launch_time: Quantity | None = None,
     profile: Profile | FilePath | None = None,
     kinds: str | Sequence[str] = "link",
     at_once: int = 1,
@@ -94,10 +93,8 @@ def failures(
     >>> len(sweep.cases), sweep.worst.count, round(sweep.worst.slowdown, 2)
     (1, 81, 1.2)
     """
-    constants = Constants(
-        gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
-    )
-    problem = pose(network, collective, size=size, sizes=sizes, root=root, groups=groups, **constants)
+    costs = Costs.of(network, gamma, overhead, step_time, launch_time, profile)
+    problem = pose(network, collective, size=size, sizes=sizes, root=root, groups=groups, costs=costs)
     require_connected(problem)
     for name, count in ("at once", at_once), ("samples", samples), ("jobs", jobs):
         require_whole(name, 1 if count is None else count, 1)

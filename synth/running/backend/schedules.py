@@ -65,7 +65,9 @@ class ScheduleCache:
         first = self._schedule(network, ranks, kind, self.overhead)
         if first is None:
             return []
-        data_time = cost(replace(first, problem=replace(first.problem, overhead=0.0)))
+        data_time = cost(
+            replace(first, problem=replace(first.problem, costs=replace(first.problem.costs, overhead=0.0)))
+        )
         if not rivals or cost(first) < _SHAPED * data_time:
             return [first]
         second = self._schedule(network, ranks, kind, self.overhead * _CHEAP)

@@ -11,7 +11,7 @@ import numpy as np
 from solvers.budget import Budget, Progress
 from synth.model.collective import parse_collective
 from synth.model.limits import time_limit_or
-from synth.model.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Constants, Groups, Sizes, pose, require_connected
+from synth.model.problem import DEFAULT_SIZE, Groups, Sizes, pose, require_connected
 from synth.model.profile import Profile
 from synth.placement import Job, fitted_job, load_job
 from synth.studies.comparison.contest import Contest
@@ -43,10 +43,10 @@ def compare(
     ranks: int | None = None,
     replan: bool = False,
     schedules: bool | None = None,
-    gamma: Quantity = DEFAULT_GAMMA,
-    overhead: Quantity = 0.0,
-    step_time: Quantity = 0.0,
-    launch_time: Quantity = 0.0,
+    gamma: Quantity | None = None,
+    overhead: Quantity | None = None,
+    step_time: Quantity | None = None,
+    launch_time: Quantity | None = None,
     profile: Profile | FilePath | None = None,
     failures: bool = True,
     prices: Mapping[str, float] | None = None,
@@ -77,7 +77,7 @@ def compare(
     require_whole("seed", seed, 0)
     seconds = time_limit_or(math.inf, time_limit)
     rates = Rates.of(prices, power, {"switch": switch_cost, "port": port_cost, "cable": cable_cost})
-    constants = Constants(
+    constants = dict[str, Any](
         gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
     )
     workloads: list[dict[str, Any]] = [

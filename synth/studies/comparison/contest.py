@@ -9,7 +9,7 @@ from typing import Any
 
 from solvers.budget import Budget
 from synth.model.cluster import Cluster
-from synth.model.problem import Constants, Problem, pose
+from synth.model.problem import Problem, pose
 from synth.placement import Job
 from synth.studies.comparison import estimates
 from synth.studies.comparison.workloads import Evaluator
@@ -26,7 +26,7 @@ class Contest:
     """`left` counts the rows still to come, which share the budget. `notes` tell what was assumed."""
 
     networks: Mapping[str, Network]
-    constants: Constants
+    constants: dict[str, Any]  # the keywords of `Costs.of`, since a profile depends on the network
     evaluator: Evaluator
     schedules: bool | None
     budget: Budget

@@ -11,7 +11,7 @@ from solvers.budget import Budget
 from synth.bounds import best_bound
 from synth.model.cluster import Cluster
 from synth.model.limits import default_time_limit
-from synth.model.problem import Constants, Problem, pose, require_connected
+from synth.model.problem import Problem, pose, require_connected
 from synth.nccl.model import nccl_time
 from synth.placement import Job, plan
 from topologies.network import Network
@@ -24,7 +24,7 @@ def bound_seconds(problem: Problem, budget: Budget) -> float:
     return best_bound(problem, budget.within(default_time_limit(problem))).value
 
 
-def nccl_seconds(network: Network, posing: Posing, constants: Constants) -> float | None:
+def nccl_seconds(network: Network, posing: Posing, constants: dict[str, Any]) -> float | None:
     """With the profile, or on GPUs with NCCL's usual one. None where NCCL cannot run."""
     if constants["profile"] is None and not Cluster(network).has_gpus:
         return None
@@ -32,7 +32,7 @@ def nccl_seconds(network: Network, posing: Posing, constants: Constants) -> floa
     return found and found.seconds
 
 
-def in_order(network: Network, job: Job, constants: Constants, budget: Budget) -> dict[str, Any]:
+def in_order(network: Network, job: Job, constants: dict[str, Any], budget: Budget) -> dict[str, Any]:
     """The bound and NCCL's time for a job whose rank i runs on the network's rank i."""
     ids = [network.ids[rank] for rank in network.ranks.tolist()]
     phases = [
@@ -56,7 +56,7 @@ def in_order(network: Network, job: Job, constants: Constants, budget: Budget) -
 
 
 def planned(
-    network: Network, job: Job, constants: Constants, budget: Budget, *, replan: bool, seed: int
+    network: Network, job: Job, constants: dict[str, Any], budget: Budget, *, replan: bool, seed: int
 ) -> tuple[Job, dict[str, Any], list[str]]:
     """The job as `plan` would run it, the figures of its iteration, and what was assumed.
 

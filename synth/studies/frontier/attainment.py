@@ -51,6 +51,6 @@ def _add_schedules(solver: ExactSolver, found: ParetoArchive, packing: TimedPack
     if found.attains("total") or packing.value > found.bound.terms.bandwidth * (1 + OPTIMAL):
         return
     found.add(solver.balanced(packing, None, budget.share(0.5)))
-    if solver.problem.overhead and not found.attains("total"):
+    if solver.problem.costs.overhead and not found.attains("total"):
         best = found.least["total"].schedule
         found.add(solver.cheaper(packing.caps, 2, packing.value, best, budget.share(0.3)))

@@ -11,8 +11,9 @@ from synth.checks.step_bound import MOST_LINKS, MOST_RANKS, MOST_STEPS, StepBoun
 from synth.methods.exact.limited import require_steps
 from synth.methods.exact.packing import Packer
 from synth.model.collective import Collective
+from synth.model.costs import Costs
 from synth.model.limits import Limits, default_time_limit, require_schedulable, time_limit_or
-from synth.model.problem import DEFAULT_GAMMA, DEFAULT_SIZE, Constants, Groups, Sizes, pose, require_connected
+from synth.model.problem import DEFAULT_SIZE, Groups, Sizes, pose, require_connected
 from synth.model.profile import Profile
 from synth.studies.frontier.points import Frontier
 from synth.studies.frontier.search import FrontierSearch
@@ -31,10 +32,10 @@ def frontier(
     sizes: Sizes | None = None,
     root: int = 0,
     groups: Groups | None = None,
-    gamma: Quantity = DEFAULT_GAMMA,
-    overhead: Quantity = 0.0,
-    step_time: Quantity = 0.0,
-    launch_time: Quantity = 0.0,
+    gamma: Quantity | None = None,
+    overhead: Quantity | None = None,
+    step_time: Quantity | None = None,
+    launch_time: Quantity | None = None,
     profile: Profile | FilePath | None = None,
     max_steps: int | None = None,
     max_slices: int | None = None,
@@ -50,11 +51,9 @@ def frontier(
     >>> [(point.steps, point.status) for point in found.points], found.attainable
     ([(2, 'optimal for any slicing'), (3, 'optimal for any slicing')], 'no')
     """
-    constants = Constants(
-        gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
-    )
+    costs = Costs.of(network, gamma, overhead, step_time, launch_time, profile)
     problem = pose(
-        network, Collective.parse(collective), size=size, sizes=sizes, root=root, groups=groups, **constants
+        network, Collective.parse(collective), size=size, sizes=sizes, root=root, groups=groups, costs=costs
     )
     require_connected(problem)
     require_whole("seed", seed, 0)

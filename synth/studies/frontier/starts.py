@@ -19,7 +19,10 @@ def resized(bound: Bound, weight: float) -> Bound:
     """The same problem's bound at the size where its bandwidth term is `weight` times its latency term."""
     factor = weight * bound.terms.latency / bound.terms.bandwidth if bound.terms.latency else 1.0
     bound = bound.scaled(factor)
-    problem = replace(bound.problem, gamma=0.0, overhead=0.0, step_time=0.0, launch_time=0.0)
+    problem = replace(
+        bound.problem,
+        costs=replace(bound.problem.costs, gamma=0.0, overhead=0.0, step_time=0.0, launch_time=0.0),
+    )
     return replace(
         bound, problem=problem, terms=bound.terms._replace(reduction=0.0, overhead=0.0)
     ).uncoupled()

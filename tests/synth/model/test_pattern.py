@@ -28,13 +28,13 @@ ALL = EVERYONE
     ],
 )
 def test_the_ends_of_each_block_are_those_of_the_model(name, holders, wanters):
-    pattern = Pattern(*Collective(name).ends, 2, root=1)
-    blocks = np.arange(pattern.blocks)
+    pattern = Pattern(Collective(name), 2, root=1)
+    blocks = np.arange(pattern.block_count)
     assert (pattern.holder(blocks).tolist(), pattern.wanter(blocks).tolist()) == (holders, wanters)
 
 
 def test_nobody_wants_an_empty_block():
-    pattern = Pattern(*Collective.ALLTOALLV.ends, 2, sizes=np.array([[1.0, 0], [2, 3]]))
+    pattern = Pattern(Collective.ALLTOALLV, 2, sizes=np.array([[1.0, 0], [2, 3]]))
     assert pattern.wanter(np.arange(4)).tolist() == [0, NOBODY, 0, 1]
     assert pattern.receivers.tolist() == [0, 1]
 

@@ -32,7 +32,7 @@ def payments(seed, ranks):
         else np.array([rng.choice([0, 0.05, 1, rng.random()]) for _ in prices])
     )
     problem = pose(network, blocks)
-    proved = ListedPayments(problem, problem.blocks).per_byte(prices, problem.groups[0])
+    proved = ListedPayments(problem, problem.listed).per_byte(prices, problem.groups[0])
     named = {
         (network.ids[a], network.ids[b]): p for a, b, p in zip(network.src, network.dst, prices, strict=True)
     }
@@ -54,7 +54,7 @@ def test_a_built_in_collective_pays_the_same_as_a_list_of_blocks(seed, name):
     network = random_network(seed)
     prices = np.random.default_rng(seed).random(len(network.src))
     listed = pose(network, collective_pattern(name, rank_ids(network)))
-    paid = ListedPayments(listed, listed.blocks).payment(prices)
+    paid = ListedPayments(listed, listed.listed).payment(prices)
     assert paid == pytest.approx(PaymentOracle(pose(network, name)).payment(prices))
 
 

@@ -24,7 +24,7 @@ def hub_curve(problem: Problem, parts: Ints) -> Curve:
         events += int(np.maximum(present - 1, 0).sum())
     entering = (parts[network.dst] >= 0) & (parts[network.src] != parts[network.dst])
     capacity = network.capacity[entering].sum()
-    price = problem.gamma / hubs if hubs else 0.0
+    price = problem.costs.gamma / hubs if hubs else 0.0
     return lambda times: price * (events * problem.size - capacity * times)
 
 
@@ -33,11 +33,11 @@ def join_curve(problem: Problem, fabric: Fabric) -> Curve:
     n, network = problem.n, problem.network
     fan_in = min(fabric.widest_tree(joining=True), n - 1)
     if fan_in == 1:
-        return lambda times: np.full(len(times), problem.gamma * problem.size * (n - 1) / n)
+        return lambda times: np.full(len(times), problem.costs.gamma * problem.size * (n - 1) / n)
     sends = n if problem.pattern.to_all else n - 1
     additions = math.ceil(sends / fan_in) - (sends - (n - 1))
     capacity = network.capacity[fabric.members[network.src]].sum() / len(problem.groups)
     spare = problem.size * sends
     return lambda times: (
-        problem.gamma / n * (additions * problem.size - np.maximum(capacity * times - spare, 0))
+        problem.costs.gamma / n * (additions * problem.size - np.maximum(capacity * times - spare, 0))
     )

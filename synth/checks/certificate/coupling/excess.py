@@ -34,10 +34,10 @@ def with_coupling(problem: Problem, terms: Terms, prices: Floats, node_sets: Nod
     if not problem.pattern.receivers.any():
         excess = 0.0
     elif node_sets is None or separated(problem):
-        excess = problem.step_time
+        excess = problem.costs.step_time
     else:
-        excess = max(problem.step_time, _excess(problem, terms, prices, node_sets))
-    return terms._replace(coupling=problem.launch_time + excess)
+        excess = max(problem.costs.step_time, _excess(problem, terms, prices, node_sets))
+    return terms._replace(coupling=problem.costs.launch_time + excess)
 
 
 def pipelined_form(problem: Problem) -> Problem:
@@ -48,9 +48,9 @@ def pipelined_form(problem: Problem) -> Problem:
 def _excess(given: Problem, terms: Terms, prices: Floats, node_sets: NodeSets) -> float:
     problem = plainest(given)
     pattern, fabric = problem.pattern, Fabric(problem.network, problem.groups.ravel())
-    if problem.blocks:  # the other arguments count on every rank's having the same role
+    if problem.listed:  # the other arguments count on every rank's having the same role
         windows = _windows(problem, fabric, node_sets, paying(fabric, prices, terms.bandwidth))
-        return _least_excess(terms, problem.step_time, [one.curve() for one in windows], [], 0.0)
+        return _least_excess(terms, problem.costs.step_time, [one.curve() for one in windows], [], 0.0)
     fanout = Fanout(problem, fabric, terms.latency)
     steady = fanout.steady(prices, terms.bandwidth)
     fixed = [fanout.fastest_step(channel) for channel in steady]
@@ -60,7 +60,7 @@ def _excess(given: Problem, terms: Terms, prices: Floats, node_sets: NodeSets) -
         adding = [join_curve(problem, fabric)]
     elif pattern.summed:
         adding = [hub_curve(problem, parts) for parts in node_sets.partitions]
-    return _least_excess(terms, problem.step_time, fixed, adding, fanout.floor())
+    return _least_excess(terms, problem.costs.step_time, fixed, adding, fanout.floor())
 
 
 def _windows(

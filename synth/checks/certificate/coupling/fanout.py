@@ -31,7 +31,7 @@ class Fanout:
         self.problem, self.fabric = problem, fabric
         pattern = problem.pattern
         self.reach = 2 if pattern.wanted_by is Who.ROOT else int(pattern.receivers.max()) + 1
-        self.columns = fabric.columns if problem.overhead else 1
+        self.columns = fabric.columns if problem.costs.overhead else 1
         self.sends = np.arange(1, max(self.reach, self.columns + 1))
         self.receivers = min(fabric.widest_tree(joining=False), problem.n - 1)  # of one transfer
         self.credit = _MULTIPLIERS * latency
@@ -74,7 +74,7 @@ class Fanout:
         """The fixed cost of each class of step, and its rate on the channel."""
         latencies = latency_classes([channel])
         rates = channel.rates(latencies, self.columns)[:, np.minimum(self.sends, self.columns) - 1]
-        messages = self.problem.step_time + self.problem.overhead * self.sends
+        messages = self.problem.costs.step_time + self.problem.costs.overhead * self.sends
         return (1 - _MULTIPLIERS) * latencies[:, None] + messages, rates
 
     def _cheapest(self, fixed: Floats, seconds: Floats) -> Floats:

@@ -41,8 +41,8 @@ class _Classes:
         latencies = np.union1d(latency_classes(channels), [fabric.opens.min(), long])
         self.latencies = latencies[(latencies >= fabric.opens.min()) & (latencies < np.inf)]
         # In the reversed network, a limit on sends would be one on receives.
-        self.columns = fabric.columns if problem.overhead and not problem.pattern.inward else 1
-        self.messages = problem.step_time + problem.overhead * np.arange(1, self.columns + 1)
+        self.columns = fabric.columns if problem.costs.overhead and not problem.pattern.inward else 1
+        self.messages = problem.costs.step_time + problem.costs.overhead * np.arange(1, self.columns + 1)
         self.costs = self.latencies[:, None] + self.messages
 
     def rate(self, channels: list[Channel]) -> Floats:
@@ -85,7 +85,7 @@ def pipeline_windows(
         shared = demand * max(parts / forks, 1)
         if first < last:
             channels.append(fabric.channel(links[first], opens).per(shared))
-        if problem.overhead or first == last:
+        if problem.costs.overhead or first == last:
             channels.append(fabric.egress(senders[first], opens).per(shared))
         return channels
 
@@ -107,7 +107,7 @@ def _demand(problem: Problem, pipeline: Pipeline) -> float:
     """The bytes that only the first stage has, and that every target needs."""
     pattern, group = problem.pattern, problem.groups[pipeline.group]
     first, part = pipeline.stages[group] == 0, pipeline.targets[group]
-    if not (blocks := problem.blocks):
+    if not (blocks := problem.listed):
         owned = first[pattern.owners]
         return problem.size * float(owned.any() if pattern.summed_to_all else owned.mean())
     inside = blocks.holders.only(first[blocks.holders.members]).counts

@@ -66,8 +66,10 @@ def proved(problem, rng):
 
 def cost_in(problem, schedule):
     steps = np.count_nonzero(np.diff(schedule.step_start))
-    plain = replace(schedule, problem=replace(problem, step_time=0.0, launch_time=0.0))
-    return step_costs(plain).sum() + steps * problem.step_time + problem.launch_time
+    plain = replace(
+        schedule, problem=replace(problem, costs=replace(problem.costs, step_time=0.0, launch_time=0.0))
+    )
+    return step_costs(plain).sum() + steps * problem.costs.step_time + problem.costs.launch_time
 
 
 def check_schedules(problem, schedules, seed):
@@ -120,11 +122,11 @@ def optimum_on_direct_links(problem, steps):
     ]
     served = rows({0: block == np.arange(len(brute.blocks))[:, None]})
     solved = milp(
-        np.repeat([0, 0, 1, 1, problem.overhead * 1e6, problem.step_time * 1e6], widths),
+        np.repeat([0, 0, 1, 1, problem.costs.overhead * 1e6, problem.costs.step_time * 1e6], widths),
         constraints=[LinearConstraint(np.vstack(limits), ub=0), LinearConstraint(served, 1, 1)],
         integrality=np.repeat([0, 1, 0, 0, 0, 0], widths),
     )
-    return solved.fun * 1e-6 + problem.launch_time
+    return solved.fun * 1e-6 + problem.costs.launch_time
 
 
 @settings(max_examples=15)
@@ -148,14 +150,14 @@ def test_the_optimum_for_any_latencies_is_no_less(seed, collective):
     for steps in 1, 2, 2, 3:
         latencies = rng.choice([0, 1e-6, 2e-6, 3e-6, 1e-5], steps).tolist()
         if (brute := BruteForce(problem, steps, latencies)).possible:
-            assert value <= (brute.free() + sum(latencies) + steps * problem.step_time) * (1 + 1e-6)
+            assert value <= (brute.free() + sum(latencies) + steps * problem.costs.step_time) * (1 + 1e-6)
 
 
 @pytest.mark.parametrize(("size", "step_time"), [(1e5, 0), (3e7, 0), (3e7, 4e-6), (1e11, 0)])
 def test_a_broadcast_on_a_line_is_bounded_by_its_best_pipeline(size, step_time):
     line = topologies.load("mesh:6")
     problem = pose(replace(line, forwards=~line.is_rank), "broadcast", size=size)
-    bound = quick_bound(replace(problem, step_time=step_time))
+    bound = quick_bound(replace(problem, costs=replace(problem.costs, step_time=step_time)))
     chunks = np.arange(1, 10**5)
     best = ((chunks + 4) * (1e-6 + step_time + size / 5e10 / chunks)).min()
     assert 0 <= best - bound.value <= 0.1 * (best - bound.uncoupled().value) + 1e-15

@@ -12,6 +12,7 @@ from synth import Failure
 from synth.bounds.search import quick_bound
 from synth.methods.synthesis import solve
 from synth.model.collective import Collective
+from synth.model.pattern import Pattern
 from synth.model.problem import separated
 from synth.resilience.failures import rerouting
 from synth.resilience.failures.classes import KINDS, carrying, classes
@@ -42,7 +43,7 @@ def test_any_schedule_of_trees_can_be_rerouted(file, pick):
     for one in random.Random(pick).sample(found, 2):
         problem = damaged(schedule.problem, one.members[0])
         # A random schedule may pass through ranks that its collective could do without.
-        if not separated(replace(problem, collective=Collective.ALLGATHER, sizes=None)):
+        if not separated(replace(problem, pattern=Pattern(Collective.ALLGATHER, problem.n))):
             mended, cost = rerouted(schedule, problem)
             assert judged(mended) == pytest.approx(cost)
 
