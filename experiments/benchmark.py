@@ -1,4 +1,4 @@
-"""How near the bound `synth schedule` gets, and how fast: the tables of docs/benchmarks.md.
+"""How near the bound `synth schedule` gets, and how fast, for docs/benchmarks.md.
 
     python experiments/benchmark.py [quality] [scale] [growth] [speed] [--seed 0] [--also FILE ...]
 

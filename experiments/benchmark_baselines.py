@@ -1,4 +1,4 @@
-"""The figures of docs/benchmarks.md: pipelined textbook algorithms against the bound, and their speed.
+"""Pipelined textbook algorithms against the bound, and their speed.
 
 python experiments/benchmark_baselines.py [--quick]
 """

@@ -1,4 +1,4 @@
-"""How fast the bound is found, and how near the LP's optimum: the tables of docs/benchmarks.md.
+"""How fast the bound is found, and how near the LP's optimum.
 
     python experiments/benchmark_bounds.py [--lp-seconds 60] [NETWORK ...]
 

@@ -1,6 +1,9 @@
-"""From an ibnetdiscover dump to a bound and a verified AllReduce, for docs/benchmarks.md.
+"""From an ibnetdiscover dump to a bound and a verified AllReduce.
 
 python -m experiments.benchmark_clusters FABRIC HOST
+
+The targets are for tests/output/ibnetdiscover/example.out of NVIDIA/topograph (Apache-2.0), which has 122
+hosts, with an nvidia-smi matrix of 4 H100s as the HOST.
 """
 
 import sys

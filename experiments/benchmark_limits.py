@@ -8,6 +8,7 @@ from measure import print_table, synth
 
 LIMIT = 10
 ALLOWED = 1.2 * LIMIT + 3
+FIRST_RUN = 20  # seconds that the README's command may take while numba compiles
 CASES = (
     "schedule dragonfly:33x16x8 alltoall",
     "schedule torus:16x16x16 alltoall",
@@ -37,7 +38,8 @@ def first_runs() -> Iterator[list[str]]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["NUMBA_CACHE_DIR"] = folder
         for name in "first", "second":
-            yield [name, f"{synth(*README.split()).seconds:.1f} s"]
+            seconds = synth(*README.split()).seconds
+            yield [name, f"{seconds:.1f} s" + (" missed" if seconds > FIRST_RUN else "")]
         del os.environ["NUMBA_CACHE_DIR"]
 
 

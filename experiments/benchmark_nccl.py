@@ -1,6 +1,14 @@
 """The model of NCCL against public logs, for docs/benchmarks.md: python -m experiments.benchmark_nccl FOLDER
 
-The manual names the logs that FOLDER must hold, and where they come from.
+Each figure is the median factor between the predicted and the measured time. From 256 MiB and over all sizes,
+the targets are 1.15 and 1.6 for presets on one or two hosts, and 1.15 and 1.4 for a profile that is
+calibrated on up to 8 hosts. FOLDER must hold these public logs:
+
+- a100-8gpu-allreduce.log and a100-8gpu-allgather.log: microsoft/superbenchmark, tests/data/
+- h100-10-hosts.tar.gz: xxrjun/nccl-tests-cluster, benchmarks/example-cluster01
+- h100-16gpu-allreduce.log, the other fabric: lessizzmore/create-a3mega-ztan-fork, ztan-NCCL-test-result
+- polaris.csv, with the columns collective,hosts,bytes,microseconds: argonne-lcf/alcf-nccl-tests,
+  results_polaris/nccl_2_21. Two 200 Gbps NICs a host are assumed.
 """
 
 import csv

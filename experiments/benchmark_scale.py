@@ -1,6 +1,7 @@
 """Folded schedules and bounds on the largest networks: quality, time, memory and files, and how they grow.
 
 Name some of the tables to print only those. Times are CPU seconds of the whole command.
+In the table `targets`, each case should take at most 60 s and 4 GB, write at most 50 MB, and verify in 30 s.
 """
 
 import os

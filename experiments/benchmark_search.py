@@ -1,4 +1,4 @@
-"""The search on mixed networks, at small sizes and on hard cases: three tables of docs/benchmarks.md.
+"""The search on mixed networks, at small sizes and on hard cases, for docs/benchmarks.md.
 
     python experiments/benchmark_search.py [mixed] [sizes] [hard] [--seeds FIRST COUNT] [--log FILE]
 

@@ -1,4 +1,7 @@
-"""How often `diagnose` finds planted faults, for docs/benchmarks.md: python -m experiments.planted_faults"""
+"""How often `diagnose` finds planted faults, for docs/benchmarks.md: python -m experiments.planted_faults
+
+The table counts the trials in which the first suspects are exactly the planted parts. The target is 95%.
+"""
 
 import random
 import tempfile

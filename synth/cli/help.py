@@ -13,33 +13,33 @@ TASKS = {
     "Check a cluster against NCCL": ("predict", "fit", "diagnose"),
 }
 
-OWN = "Options"  # the heading of those that no subject lists
+OWN = "Main"  # the subject of the options that no other lists
 SUBJECTS = {
     "Collective": "--size --sizes --root --groups",
     "Network": "--network --bandwidth --latency --gpu --pcie --socket --oversubscription --switches"
     " --forwards --host --only-hosts --nics --add-root --nvlink-blocks",
-    "Failures": "--fail --fail-node --slow",
-    "Costs": "--profile --gamma --overhead --step-time --launch-time",
-    "Time limit and seed": "--time-limit --seed",
-    "Launch files": "--sbatch --slurm --torchrun --jax",
+    "Failure": "--fail --fail-node --slow",
+    "Cost": "--profile --gamma --overhead --step-time --launch-time",
+    "Time and seed": "--time-limit --seed",
+    "Launch": "--sbatch --slurm --torchrun --jax",
     "Output": "--output --save --save-pattern --save-profile --trace --csv --plot --json --help",
 }
 
 
 def by_subject(parameters: Iterable[click.Parameter]) -> dict[str, list[click.Option]]:
-    """The options among a command's `parameters` under their headings, with the command's own first."""
+    """The options among a command's `parameters` by subject, with the command's own first."""
     subject_of = {flag: subject for subject, flags in SUBJECTS.items() for flag in flags.split()}
-    sections: dict[str, list[click.Option]] = {heading: [] for heading in (OWN, *SUBJECTS)}
+    sections: dict[str, list[click.Option]] = {subject: [] for subject in (OWN, *SUBJECTS)}
     for option in parameters:
         if isinstance(option, click.Option):
             sections[subject_of.get(max(option.opts, key=len), OWN)].append(option)
-    return {heading: options for heading, options in sections.items() if options}
+    return {subject: options for subject, options in sections.items() if options}
 
 
 class Subcommand(click.Command):
     """A command whose help lists its options by subject."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for heading, options in by_subject(self.get_params(ctx)).items():
-            with formatter.section(heading):
+        for subject, options in by_subject(self.get_params(ctx)).items():
+            with formatter.section(f"{subject} options"):
                 formatter.write_dl([row for option in options if (row := option.get_help_record(ctx))])

@@ -25,7 +25,7 @@ _LENGTHS = r"\d{1,13}(?:\s*[x×,]\s*\d{1,13})*"
 @click.option("--shape", required=True, metavar="AxB", help="The tensor's lengths.")
 @click.option("--from", "source", required=True, metavar="LAYOUT", help="The layout that it has.")
 @click.option("--to", "target", required=True, metavar="LAYOUT", help="The layout that it must get.")
-@click.option("--element-size", default="4", show_default=True, metavar="BYTES", help="Of one element.")
+@click.option("--element-size", default="4", show_default=True, metavar="BYTES", help="One element's size.")
 @cost_options
 @search_options
 @file_option("-o", "--output", help="Write the schedule and its proof.")

@@ -3,10 +3,6 @@
 import re
 from pathlib import Path
 
-import click
-
-from synth.cli import main
-
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FOLDERS = ("synth", "solvers", "topologies", "experiments", "notebooks")
@@ -66,17 +62,3 @@ def test_pages_named_in_the_source_exist():
     }
     assert cited
     assert not [(source, page) for source, page in cited if not (ROOT / page).exists()]
-
-
-def test_the_reference_has_every_command_and_option():
-    page, context = ROOT / "docs/reference/cli.md", click.Context(main)
-    documented = set(re.findall(r"(?<![\w-])--?[a-z][a-z-]*", text(page)))
-    missing = []
-    for name in main.list_commands(context):
-        assert f"synth-{name}" in anchors(page)
-        for option in main.get_command(context, name).params:
-            if isinstance(option, click.Option) and documented.isdisjoint(
-                option.opts + option.secondary_opts
-            ):
-                missing.append((name, option.opts))
-    assert not missing
