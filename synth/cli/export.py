@@ -26,7 +26,12 @@ from synth.cli.output import emit, table, warn
 @click.option(
     "--max-size", metavar="SIZE", help="The largest buffer served.  [default: twice the schedule's]"
 )
-@click.option("--slices", type=int, metavar="C", help="Recut each block into this many chunks.")
+@click.option(
+    "--slices",
+    type=int,
+    metavar="C",
+    help="Chunks in each block.  [default: what serves the schedule's size]",
+)
 @click.option(
     "--channels", type=int, default=1, metavar="K", help="Share each pair's traffic among this many."
 )
@@ -41,10 +46,11 @@ def command(file: str, output: str, as_json: bool, **options: Any) -> None:
 
     def summary() -> Iterator[str]:
         sizes = f"{format_size(done.min_size)} to {format_size(done.max_size)}"
+        place = "in place" if done.in_place else "out of place"
         yield from table(
             [
                 ("wrote", f"{output}, verified, for the {done.runtime} runtime, protocol {done.protocol}"),
-                ("serves", f"{sizes}, {'in' if done.in_place else 'out of'} place, in {done.chunks} chunks"),
+                ("serves", f"{sizes}, {place}, if {done.chunks} divides the element count"),
                 (
                     "uses",
                     f"channels: {done.channels}, threadblocks: {done.threadblocks}, steps: {done.steps}",

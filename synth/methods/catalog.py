@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 from solvers.budget import Budget
 from solvers.negotiation.params import EngineParams
@@ -38,7 +39,8 @@ def textbook(portfolio: Portfolio, budget: Budget) -> Iterator[Candidate]:
 def pipelined(portfolio: Portfolio, budget: Budget, below: float = math.inf) -> Iterator[Candidate]:
     """The best pipeline of the algorithms that `textbook` has priced."""
     below = min(below, portfolio.to_beat)
-    for found in pipelined_baselines(_allowed(portfolio), budget, portfolio.limits, below):
+    make, limits = partial(pipelined_baselines, _allowed(portfolio), budget, below=below), portfolio.limits
+    for found in portfolio.runtime.pipelines(make, limits) if portfolio.runtime else make(limits):
         yield Candidate.of(*found)
 
 
@@ -54,6 +56,7 @@ def engine(
     Unless it is given a `start`, it also starts from the best textbook schedule, so it never does worse.
     """
     proof, limits = portfolio.proof, portfolio.limits
+    limits = portfolio.runtime.for_engine(limits) if portfolio.runtime else limits
     if not proof.terms.bandwidth:
         return
     search = Engine(proof, limits, budget, part * portfolio.effort, portfolio.seed, params, portfolio.routes)

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -11,8 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.budget import Budget
-from synth.checks.msccl.runtimes import MAX_PEERS, RUNTIMES
+from synth.checks.msccl.runtimes import MAX_ELEMENTS, MAX_PEERS, RUNTIMES
 from synth.methods.baselines import Baseline
+from synth.methods.baselines.planner import Routed
+from synth.methods.msccl_chunks import chunk_count, serving_its_size, steps_by_peer
 from synth.methods.summation_order import rounds_alike
 from synth.model.cost import cost
 from synth.model.fabric import Fabric
@@ -20,32 +21,34 @@ from synth.model.limits import Limits
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 from topologies.network import Network
+from topologies.support.compiled import Ints
 from topologies.support.errors import InputError, quoted
+
+Pipelines = list[tuple[str, Schedule]]  # each with the name of its method
+
+# In an AllReduce, a GPU may send and receive each chunk twice, and wait as often. With no more chunks than
+# this, even a schedule whose chunks all travel apart stays within the XML elements that a GPU loads.
+_SCATTERED_CHUNKS = (MAX_ELEMENTS + 1) // 8
 
 
 class Capabilities(NamedTuple):
-    """The most steps, peers of one rank in each direction, and chunks in a buffer, where there is a limit.
-
-    With `same_bits`, all ranks of an AllReduce must get the same sum to the last bit.
-    """
+    """What a runtime allows. None stands for no limit."""
 
     steps: int | None = None
-    peers: int | None = None
-    chunks: int | None = None
+    chunks: int | None = None  # in a buffer
     unequal_blocks: bool = False
-    same_bits: bool = False
+    same_bits: bool = False  # all ranks of an AllReduce must get the same sum to the last bit
+    xml: bool = False  # the schedule must make an MSCCL file that serves the problem's size
 
     def slices(self, problem: Problem) -> int | None:
+        """The most slices in a block of `problem`."""
         return self.chunks and max(1, self.chunks // problem.pattern.buffer_blocks)
 
 
 CAPABILITIES = {
     "torch": Capabilities(unequal_blocks=True),
-    # The tables of chunks are constants of the compiled program.
-    "jax": Capabilities(chunks=2**14),
-    # What all three runtimes load. In an AllReduce, a GPU may send and receive each chunk twice and wait as
-    # often, and it loads under 4,096 XML elements.
-    "msccl": Capabilities(min(one.steps for one in RUNTIMES.values()), MAX_PEERS, 512),
+    "jax": Capabilities(chunks=2**14),  # the tables of chunks are constants of the compiled program
+    "msccl": Capabilities(steps=min(runtime.steps for runtime in RUNTIMES.values()), xml=True),
 }
 
 
@@ -54,6 +57,10 @@ class _CarriedBaseline(Baseline):
     """A textbook algorithm on the fabric's routes, which are not those of its planner."""
 
     schedule: Schedule
+
+    @property
+    def slices(self) -> int:
+        return self.schedule.slices
 
     def build(self) -> Schedule:
         return self.schedule
@@ -65,9 +72,11 @@ class RuntimeRules:
 
     problem: Problem
     can: Capabilities
+    max_slices: int | None = None  # the user's limit
 
     @classmethod
-    def of(cls, runtime: str | Capabilities, problem: Problem) -> RuntimeRules:
+    def of(cls, runtime: str | Capabilities, problem: Problem, max_slices: int | None = None) -> RuntimeRules:
+        """The rules of the `runtime`. Raises `InputError` if it has no call for `problem`."""
         name = str(runtime).strip().lower()
         if (can := runtime if isinstance(runtime, Capabilities) else CAPABILITIES.get(name)) is None:
             raise InputError(f"runtime: {quoted(runtime)} is not one of {', '.join(CAPABILITIES)}")
@@ -75,38 +84,80 @@ class RuntimeRules:
             raise InputError(f"{name} has no call for a {problem.collective}: synthesize it for torch")
         if problem.sizes is not None and not can.unequal_blocks:
             raise InputError(f"{name} needs equal blocks, which rules out {problem.collective}")
-        return cls(replace(problem, network=without_switch_trees(problem.network)), can)
+        return cls(replace(problem, network=without_switch_trees(problem.network)), can, max_slices)
 
     @cached_property
     def fabric(self) -> Fabric:
         return Fabric.of(self.problem.network)
 
     def tightened(self, limits: Limits) -> Limits:
-        """The stricter of the user's limits and the runtime's."""
-        pairs = (limits.steps, self.can.steps), (limits.slices, self.can.slices(self.problem))
-        return Limits(*(min(filter(None, pair), default=None) for pair in pairs))
+        """The stricter of the user's `limits` and the runtime's."""
+        return _stricter(limits, self.can.steps, self.can.slices(self.problem))
+
+    def for_engine(self, limits: Limits) -> Limits:
+        """The `limits` of a search that routes each chunk by itself, and so needs a range for each."""
+        if not self.can.xml:
+            return limits
+        return _stricter(limits, None, max(1, _SCATTERED_CHUNKS // self.problem.pattern.buffer_blocks))
 
     def conformed(self, schedule: Schedule) -> Schedule | None:
-        """The schedule on the fabric's routes, or None if it breaks a rule."""
+        """`schedule` as the runtime would send it, or None if it breaks a rule."""
         if self.can.same_bits and not rounds_alike(schedule):
             return None
         schedule = self.fabric.carry(schedule)
+        if not self.can.xml:
+            return schedule
         used = np.unique(schedule.way)
-        ends = schedule.ways.senders[used], schedule.ways.receivers[used]
-        peers = max(np.bincount(end).max(initial=0) for end in ends)
-        return schedule if peers <= (self.can.peers or math.inf) else None
+        if _most_peers(schedule.ways.senders[used], schedule.ways.receivers[used]) > MAX_PEERS:
+            return None
+        schedule = serving_its_size(schedule, self.max_slices)
+        steps, _ = steps_by_peer(schedule, 0, chunk_count(schedule))
+        # A step may need another that only waits, and each peer and direction a threadblock.
+        elements = 1 + len(steps) + (2 * steps + (steps > 0)).sum(axis=1).max()
+        return schedule if elements <= MAX_ELEMENTS else None
 
-    def textbook(self, found: Iterable[Baseline], budget: Budget) -> list[Baseline]:
-        """The algorithms that conform, cheapest first: at least one, and more while the budget lasts."""
+    def pipelines(self, make: Callable[[Limits], Pipelines], limits: Limits) -> Pipelines:
+        """What `make` gives under `limits`, or with fewer segments if that is too much for an MSCCL file."""
+        while (offered := make(limits)) and self.can.xml:
+            sent = [(name, self.conformed(schedule)) for name, schedule in offered]
+            if kept := [(name, schedule) for name, schedule in sent if schedule is not None]:
+                return kept
+            limits = replace(limits, steps=max(1, len(offered[0][1]) * 7 // 8))
+        return offered
+
+    def textbook(self, algorithms: Iterable[Baseline], budget: Budget) -> list[Baseline]:
+        """The `algorithms` that conform, cheapest first: at least one, and more while the `budget` lasts."""
         kept: list[Baseline] = []
-        for one in found:
+        for algorithm in map(_with_few_peers, algorithms) if self.can.xml else algorithms:
             if kept and budget.expired:
                 break
-            if (schedule := self.conformed(one.build())) is not None:
-                kept.append(
-                    _CarriedBaseline(one.name, cost(schedule), one.planner, one.best, one.plans, schedule)
-                )
-        return sorted(kept, key=lambda one: (float(f"{one.cost:.9e}"), one.slices, one.steps))
+            if (schedule := self.conformed(algorithm.build())) is not None:
+                plans = algorithm.planner, algorithm.best, algorithm.plans
+                kept.append(_CarriedBaseline(algorithm.name, cost(schedule), *plans, schedule))
+        return sorted(kept, key=lambda carried: (float(f"{carried.cost:.9e}"), carried.slices, carried.steps))
+
+
+def _stricter(limits: Limits, steps: int | None, slices: int | None) -> Limits:
+    pairs = (limits.steps, steps), (limits.slices, slices)
+    return Limits(*(min(filter(None, pair), default=None) for pair in pairs))
+
+
+def _most_peers(senders: Ints, receivers: Ints) -> int:
+    """The most ranks that one rank sends to or receives from, among these messages."""
+    pairs = np.unique(senders.astype(np.int64) << 32 | receivers)
+    return int(max(np.bincount(end).max(initial=0) for end in (pairs >> 32, pairs & 0xFFFFFFFF)))
+
+
+def _with_few_peers(algorithm: Baseline) -> Baseline:
+    """`algorithm` at only those radices that give no rank more peers than an MSCCL channel has, if any do."""
+
+    def has_few_peers(plan: Routed) -> bool:
+        ends = [step.round.traffic.messages()[:2][:: -1 if step.backwards else 1] for step in plan.steps]
+        return not ends or _most_peers(*map(np.concatenate, zip(*ends, strict=True))) <= MAX_PEERS
+
+    if not (plans := list(filter(has_few_peers, algorithm.plans))):
+        return algorithm
+    return replace(algorithm, best=min(plans, key=algorithm.planner.cost), plans=plans)
 
 
 def without_switch_trees(network: Network) -> Network:

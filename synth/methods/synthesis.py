@@ -159,7 +159,7 @@ def solve(
         found = solve(same.problem, budget, max_slices=slices, folded=False, **search)  # type: ignore[arg-type]
         return _translated(found, same, problem)
     if runtime is not None:
-        rules = RuntimeRules.of(runtime, problem)
+        rules = RuntimeRules.of(runtime, problem, max_slices)
         portfolio = Portfolio(
             quick_bound(rules.problem),
             rules.tightened(limits),

@@ -32,12 +32,18 @@ class CellMove(NamedTuple):
 class Buffers:
     """Where each GPU keeps the latest value of each chunk."""
 
-    def __init__(self, pattern: Pattern, slices: int, in_place: bool) -> None:
-        self._pattern, self._slices, self._in_place = pattern, slices, in_place
+    def __init__(self, pattern: Pattern, chunks: int, in_place: bool) -> None:
+        """A buffer has `chunks` chunks. Interchangeable blocks count as one, so chunks may straddle them."""
+        self._pattern, self._in_place = pattern, in_place
         self._latest: dict[tuple[int, int], Cell] = {}
         receivers = [pattern.root] if pattern.wanted_by is Who.ROOT else range(pattern.n)
-        self._wanted = {gpu: buffer_blocks(pattern, "o", gpu) for gpu in receivers}
-        self._spare = pattern.block_count * slices
+        if pattern.interchangeable:
+            self._slices, self._spare = chunks, chunks
+            self._wanted = dict.fromkeys(receivers, range(1))
+        else:
+            self._slices = chunks // pattern.buffer_blocks
+            self._spare = pattern.block_count * self._slices
+            self._wanted = {gpu: buffer_blocks(pattern, "o", gpu) for gpu in receivers}
 
     def moves(self, steps: list[list[Message]]) -> Iterator[CellMove]:
         """All moves, in an order in which they could run one after another."""

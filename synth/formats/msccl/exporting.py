@@ -10,19 +10,14 @@ from synth.checks.msccl.runtimes import PROTOCOLS, RUNTIMES, Runtime, miscounted
 from synth.checks.verification import valid_schedule
 from synth.formats.msccl.buffers import Buffers
 from synth.formats.msccl.pricing import cost_as_sends, has_trees
-from synth.formats.msccl.room import (
-    require_cuttable,
-    require_offsets,
-    require_room,
-    way_out,
-)
+from synth.formats.msccl.room import require_cuttable, require_offsets, require_room, way_out
 from synth.formats.msccl.threadblocks import deal
 from synth.formats.msccl.writer import to_xml
+from synth.methods.msccl_chunks import chunk_count, element_count, in_chunks, serving_its_size
 from synth.model.collective import Collective
 from synth.model.cost import cost
 from synth.model.layout import sorted_by_journey
 from synth.model.messages import messages
-from synth.model.moves import piece_cuts
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 from topologies.support.errors import InputError, quoted
@@ -32,8 +27,6 @@ from topologies.support.outputs import require_apart
 from topologies.support.units import Quantity, format_time, parse_size
 
 _MAX_BYTES = 2**47  # times the scratch chunks, this stays within the runtimes' 64 bits
-_ROUNDED_CHUNKS = 4096  # in a buffer
-_ROUNDING_LOSS = 1.05
 
 
 @dataclass(frozen=True)
@@ -73,12 +66,23 @@ def export(
 ) -> Export:
     """Write one group's part of a schedule as MSCCL XML, which is verified first.
 
-    `runtime` is "azure", "microsoft" or "rccl". Allreduce, broadcast and reduce are in place by default. The
-    sizes default to half and twice the schedule's. `slices` recuts each block into that many chunks, and
-    `channels` is the fewest threadblocks that share one pair's traffic. A broadcast or reduce across
-    hosts gets the `protocol` LL in place of Simple, with which it would hang.
+    Args:
+        schedule: A schedule, or its file.
+        path: The XML file to write.
+        to: The format, which can only be "msccl".
+        runtime: "azure", "microsoft" or "rccl", whose limits the file must keep.
+        protocol: "Simple", "LL" or "LL128". A broadcast or reduce across hosts gets LL in place of Simple,
+            with which it would hang.
+        in_place: Whether the file serves calls in place. By default, for allreduce, broadcast and reduce.
+        min_size: The smallest buffer served, in bytes or as text with a unit. By default half the schedule's.
+        max_size: The largest buffer served. By default twice the schedule's.
+        slices: The chunks to cut each block into. By default the buffer is cut so that the file serves the
+            schedule's own size, in FP32 and every narrower type.
+        channels: The fewest threadblocks that share the traffic of one pair of GPUs.
+        group: Which of the schedule's groups to write, from 0.
 
-    Raises `InputError`, with the limit and a way out, if the schedule does not fit the runtime.
+    Raises:
+        InputError: If the schedule does not fit the runtime. The message names the limit and a way out.
     """
     require_apart(schedule, path)
     _known("to", to, ["msccl"])
@@ -90,14 +94,25 @@ def export(
     require_whole("slices", 1 if slices is None else slices, 1)
     sizes = _size_range(problem, min_size, max_size)
     in_place = problem.pattern.interchangeable if in_place is None else bool(in_place)
-    schedule = _cut(given, given_cost, slices)
-    require_room(schedule, group, runtime)
+    require_cuttable(given)
+    serving = given if slices else serving_its_size(given)
+    schedule, chunks = _in_order(serving, slices)
+    require_room(schedule, chunks, group, runtime)
     hosts = {problem.network.hosts[node] for node in problem.groups[group].tolist()}
-    asked, protocol = (
-        protocol,
-        "LL" if miscounted(Collective(problem.collective), protocol) and len(hosts) > 1 else protocol,
-    )
-    program = _program(schedule, group, target, protocol, in_place, channels, sizes)
+    notes = list(_notes(schedule, chunks, group))
+    if miscounted(Collective(problem.collective), protocol):
+        if len(hosts) > 1:
+            protocol = "LL"
+            notes.append(
+                f"the protocol is LL, which carries half the bandwidth, since with Simple a "
+                f"{problem.collective} across hosts hangs in every runtime; --protocol LL128 is faster where "
+                "the hardware allows it"
+            )
+        elif not any(problem.network.hosts):
+            notes.append(
+                f"with Simple, a {problem.collective} works only within a host: else use --protocol LL"
+            )
+    program = _program(schedule, chunks, group, target, protocol, in_place, channels, sizes)
     if why := misfit(program, target):
         raise InputError(f"the {runtime} runtime would refuse the file, as {why}. Export with --out-of-place")
     if passed := passed_limit(program, target):
@@ -114,38 +129,29 @@ def export(
     write_text(path, text)
     blocks = max(len(gpu.blocks) for gpu in program.gpus)
     steps = max((len(block.steps) for gpu in program.gpus for block in gpu.blocks), default=0)
-    notes = tuple(_notes(schedule, program, group))
-    if protocol != asked:
-        notes += (
-            f"the protocol is LL, which carries half the bandwidth, since with Simple a {problem.collective} "
-            "across hosts hangs in every runtime; --protocol LL128 is faster where the hardware allows it",
+    if serving is not given:
+        change = cost(schedule) / given_cost - 1 if given_cost else 0
+        notes.append(
+            f"its {chunk_count(given):,} chunks were recut to {chunks:,} to suit its size (--slices), which "
+            f"changes the cost by {change:+.1%}"
         )
-    if slices is None and schedule.slices != given.slices:
-        change = f"which changes the cost by {cost(schedule) / (given_cost or 1) - 1:+.1%}"
-        notes += (f"its {given.slices:,} slices were rounded to {schedule.slices:,} (--slices), {change}",)
     counts = program.chunks, program.channels, blocks, steps
-    return Export(runtime, in_place, *sizes, *counts, cost_as_sends(schedule), notes, protocol)
+    return Export(runtime, in_place, *sizes, *counts, cost_as_sends(schedule), tuple(notes), protocol)
 
 
-def _cut(schedule: Schedule, seconds: float, slices: int | None) -> Schedule:
-    """Unless told otherwise, round slices that are fine only to express a few unequal shares."""
-    require_cuttable(schedule)
-    problem = schedule.problem
-    coarse = 2 ** int(math.log2(_ROUNDED_CHUNKS / problem.pattern.buffer_blocks))
-    if (
-        slices is None
-        and schedule.slices > coarse
-        and len(piece_cuts(schedule)) <= coarse * problem.pattern.block_count
-    ):
-        rounded = sorted_by_journey(schedule, coarse)
-        if cost(rounded) <= _ROUNDING_LOSS * seconds:
-            return rounded
-    require_offsets(problem, slices or schedule.slices)
-    return sorted_by_journey(schedule, slices or schedule.slices)
+def _in_order(schedule: Schedule, slices: int | None) -> tuple[Schedule, int]:
+    """`schedule` in the fewest ranges, recut to `slices` if those are given, and the chunks of its buffer."""
+    pattern = schedule.problem.pattern
+    if slices is None:
+        schedule = sorted_by_journey(schedule, schedule.slices, pattern.interchangeable)
+        return schedule, chunk_count(schedule)
+    require_offsets(pattern.buffer_blocks * slices, slices)
+    return sorted_by_journey(schedule, slices), pattern.buffer_blocks * slices
 
 
 def _program(
     schedule: Schedule,
+    chunks: int,
     group: int,
     runtime: Runtime,
     protocol: str,
@@ -154,10 +160,9 @@ def _program(
     sizes: tuple[int, int],
 ) -> Algo:
     problem, kind = schedule.problem, Collective(schedule.problem.collective)
-    chunks, max_bytes = problem.pattern.buffer_blocks * schedule.slices, sizes[1] + (not runtime.inclusive)
-    moves = Buffers(problem.pattern, schedule.slices, in_place).moves(
-        messages(schedule, problem.groups[group])
-    )
+    max_bytes = sizes[1] if runtime.inclusive else sizes[1] + 1
+    sent = messages(in_chunks(schedule, chunks), problem.groups[group])
+    moves = Buffers(problem.pattern, chunks, in_place).moves(sent)
     gpus = deal(moves, problem.n, buffer_chunks(problem.pattern, chunks), channels, runtime.steps)
     channels = 1 + max((block.channel for gpu in gpus for block in gpu.blocks), default=0)
     attributes = {
@@ -185,22 +190,22 @@ def _ways_out(program: Algo, schedule: Schedule, channels: int) -> Iterator[str]
     yield way_out(schedule.slices)
 
 
-def _notes(schedule: Schedule, program: Algo, group: int) -> Iterator[str]:
-    problem, chunks = schedule.problem, program.chunks
-    if chunks & (chunks - 1):
-        note = (
-            f"the runtime silently passes over this file unless {chunks} divides the buffer's element count"
+def _notes(schedule: Schedule, chunks: int, group: int) -> Iterator[str]:
+    problem = schedule.problem
+    if (elements := element_count(problem)) is None:
+        yield (
+            f"no call has {problem.size:,.0f} bytes in {problem.n} equal blocks: the file serves those whose "
+            f"element count is a multiple of {chunks}"
         )
-        if (blocks := chunks // schedule.slices) & (blocks - 1) == 0:
-            finer = min(2 ** (schedule.slices.bit_length() + 2), max(1, 1024 // blocks))
-            note += f"; for powers of two, export with --slices {finer}"
-        yield note
+    elif elements % chunks:
+        yield (
+            f"the runtime silently passes over this file unless {chunks} divides the buffer's element count, "
+            f"which is {elements:,} at the schedule's size: leave out --slices to serve that"
+        )
     if problem.collective.rooted:
         yield f"the runtime ignores a call's root: load this file only where it is always {problem.root}"
     if len(problem.groups) > 1:
         yield f"this is group {group} of {len(problem.groups)}; --group chooses another"
-    if miscounted(Collective(problem.collective), program.protocol) and not any(problem.network.hosts):
-        yield f"with Simple, a {problem.collective} works only within a host; across hosts use --protocol LL"
     if has_trees(schedule):
         yield (
             "MSCCL cannot use a switch's multicast or additions: each tree became separate sends, which "
@@ -221,7 +226,7 @@ def _size_range(problem: Problem, least: Quantity | None, most: Quantity | None)
 
 
 def _known(what: str, name: str, known: Collection[str]) -> str:
-    for one in known:
-        if one.lower() == str(name).strip().lower():
-            return one
+    for spelling in known:
+        if spelling.lower() == str(name).strip().lower():
+            return spelling
     raise InputError(f"{what}: {quoted(name)} is not one of {', '.join(known)}")

@@ -24,6 +24,7 @@ _CHUNKS_PER_RANK = 16
 _LEAST_CHUNKS = 840
 _FEW_HUBS = (8, 64)
 _MOST_HUBS = 256
+_MANY_ISLANDS = 14  # from here on, direct sends can give a gateway more peers than an MSCCL channel has
 _MOST_BLOCK_SLICES = 72
 _NO_SENDS = Sends.of(0, 0, 0, 0)
 
@@ -71,6 +72,14 @@ def island_plans(problem: Problem, multicast: bool) -> Iterator[RoundPlan]:
             for islands, rate in zip(groups, rates, strict=True)
         ]
         yield _plan(problem, stages, slices, between, multicast)
+        if (
+            problem.pattern.summed_to_all
+            and not multicast
+            and (most := max(map(len, groups))) >= _MANY_ISLANDS
+        ):
+            digits = (most - 1).bit_length()
+            for radices in [2] * (digits % 2) + [4] * (digits // 2), [2] * digits:
+                yield _tree_plan(problem, stages, slices, radices)
 
 
 def _slices(problem: Problem, rates: Sequence[Sequence[Floats]]) -> int:
@@ -86,10 +95,15 @@ def _slices(problem: Problem, rates: Sequence[Sequence[Floats]]) -> int:
     )
 
 
-def _in_order(problem: Problem) -> list[Ints]:
-    """Each group with its clusters in runs, and each finest one in order of rails."""
+def _place_of(problem: Problem) -> Ints:
+    """Each rank's place in an order that has the clusters in runs, and each finest one in order of rails."""
     place = np.zeros(len(problem.network.ids), np.int64)
     place[problem.network.ranks] = np.argsort(levels(problem.network).order)
+    return place
+
+
+def _in_order(problem: Problem) -> list[Ints]:
+    place = _place_of(problem)
     return [group[np.argsort(place[group])] for group in problem.groups]
 
 
@@ -196,6 +210,28 @@ def _to_owners(problem: Problem, islands: Sequence[Ints], rates: Sequence[Floats
     )
     within = Sends.of(within.src, within.dst, first + within.start, first + within.stop)
     return _Stages(Sends.of(owners[:, None], hub, start, stop), _NO_SENDS, across, within)
+
+
+def _tree_plan(problem: Problem, stages: Sequence[_Stages], slices: int, radices: Sequence[int]) -> RoundPlan:
+    """An AllReduce in which a k-nomial tree joins each hub to the other gateways, so ranks have few peers."""
+    rounds: list[list[Sends]] = [[] for _ in radices]
+    pieces = [len(np.unique(group.across.start)) for group in stages]
+    for group, count in zip(stages, pieces, strict=True):
+        if not count:
+            continue
+        hub, others, start, stop, _ = (column.reshape(count, -1) for column in group.across)
+        gateways = np.column_stack([hub[:, 0], others])
+        place = _place_of(problem)[gateways]
+        from_hub = np.take_along_axis(gateways, np.argsort((place - place[:, :1]) % (place.max() + 1)), 1)
+        for sends, stride, radix in zip(rounds, np.cumprod([1, *radices]), radices, strict=False):
+            reached = np.arange(stride, min(stride * radix, gateways.shape[1]))
+            sends.append(
+                Sends.of(from_hub[:, reached % stride], from_hub[:, reached], start[:, :1], stop[:, :1])
+            )
+    rounds.append([group.within for group in stages])
+    chunk_bytes = problem.size / problem.pattern.block_count / slices
+    broadcast = [sent for sends in rounds for sent in Sends.joined(sends).rounds(chunk_bytes)]
+    return RoundPlan(broadcast, (), broadcast, slices, max(pieces))
 
 
 def _plan(

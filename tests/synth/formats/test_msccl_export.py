@@ -37,7 +37,7 @@ def trickle(steps):
     """A broadcast between two ranks, one chunk in each step."""
     file = random_file(0, "broadcast", load("ring:2"), group_count=1) | {"groups": [["r0", "r1"]], "root": 0}
     moves = [[transfer([["r0", "r1"]], "copy", [(i, i + 1)])] for i in range(steps)]
-    return file | {"slices": steps, "steps": moves}
+    return file | {"size": 4 * steps, "slices": steps, "steps": moves}
 
 
 @settings(max_examples=50)
@@ -56,6 +56,9 @@ def test_any_schedule_exports_and_needs_no_room_in_its_fifos(out, file, in_place
     assert notes[0] == f"a correct {file['collective']} on {len(file['groups'][0])} GPUs, {how}{root}"
     assert not any("overwrites" in note or "azure" in note or "layout" in note for note in notes)
     assert done.steps <= 6
+    blocks = 1 if file["collective"] in ("allreduce", "broadcast", "reduce") else len(file["groups"][0])
+    if slices is None and file["size"] % (4 * blocks) == 0:
+        assert file["size"] // 4 % done.chunks == 0
 
 
 @settings(max_examples=40)
@@ -72,7 +75,7 @@ def test_recutting_keeps_a_schedule_valid_and_a_multiple_keeps_its_cost(file, sl
 def test_ranks_that_swap_and_add_more_than_a_fifo_holds(out, in_place):
     step = [transfer([route], "reduce", [(0, 200)]) for route in (["r0", "r1"], ["r1", "r0"])]
     file = random_file(0, "allreduce", load("ring:2"), group_count=1) | {"slices": 100, "steps": [step]}
-    synth.export(loaded(file | {"size": 1e9}), out, in_place=in_place)
+    synth.export(loaded(file | {"size": 1e9}), out, slices=100, in_place=in_place)
     assert max(int(step.get("cnt")) for step in ElementTree.parse(out).iter("step")) == 71
 
 
@@ -80,7 +83,7 @@ def test_ranks_that_swap_and_add_more_than_a_fifo_holds(out, in_place):
 def test_dgx1_schedules_of_eight_steps_fit_the_tightest_runtime(out, collective):
     problem = pose(load("dgx1"), collective, size="1GB")
     result = solve(problem, Budget(600), method="engine", max_steps=8, effort=0.05)
-    assert synth.export(result.schedule, out, runtime="rccl").cost == pytest.approx(result.cost)
+    assert synth.export(result.schedule, out, runtime="rccl").cost == pytest.approx(result.cost, rel=0.02)
     for gpu in ElementTree.parse(out).iter("gpu"):
         assert len(gpu) <= 64
         assert all(len(block) <= 64 for block in gpu)
@@ -146,11 +149,11 @@ def test_too_many_steps_to_verify_are_refused(tmp_path, monkeypatch):
 def test_slices_that_only_express_shares_are_rounded(out):
     ranges = [(0, 10**10 + 1)], [(10**10 + 1, 3 * 10**10)]
     steps = [[transfer([["r0", "r1"]], "copy", one)] for one in ranges]
-    schedule = loaded(trickle(1) | {"slices": 3 * 10**10, "steps": steps})
+    schedule = loaded(trickle(1) | {"size": 1000, "slices": 3 * 10**10, "steps": steps})
     done = synth.export(schedule, out)
-    assert done.chunks == 4096
-    assert done.cost == pytest.approx(check(schedule).cost)
-    assert "30,000,000,000 slices were rounded to 4,096" in done.notes[-1]
+    assert done.chunks == 1
+    assert done.cost <= check(schedule).cost
+    assert "30,000,000,000 chunks were recut to 1" in done.notes[-1]
     assert synth.export(schedule, out, slices=3).chunks == 3
 
 

@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 from synth import export, synthesize, verify
 from synth.cli import main
+from synth.methods.msccl_chunks import chunk_count
 from synth.methods.runtimes import RuntimeRules
 from synth.model.fabric import Fabric
 from synth.model.limits import Limits
@@ -47,7 +48,45 @@ def test_msccl_keeps_to_its_steps_and_peers(tmp_path):
     assert not {"direct"} & result.baselines.keys()
     assert export(result.schedule, tmp_path / "a.xml", runtime="rccl").threadblocks <= 64
     rules = RuntimeRules.of("MSCCL", pose(load("switch:8"), "allreduce"))
-    assert (rules.tightened(Limits()), rules.tightened(Limits(5, 999))) == (Limits(64, 64), Limits(5, 64))
+    assert rules.tightened(Limits(99, 999)) == Limits(64, 999)
+    assert rules.for_engine(Limits(5, 999)) == Limits(5, 64)
+
+
+@pytest.mark.parametrize(
+    ("network", "collective", "size", "elements"),
+    [
+        ("dgx1", "allgather", "64MiB", 2**24),
+        ("ring:3", "allreduce", "64MiB", 2**24),
+        ("mesh:2x3", "broadcast", "1GB", 250_000_000),
+        ("torus:3x3", "reducescatter", "9MB", 2_250_000),
+        ("switch:4", "allreduce", "1000B", 250),
+    ],
+)
+def test_a_schedule_for_msccl_serves_its_size_at_its_cost(tmp_path, network, collective, size, elements):
+    free, result = (
+        synthesize(load(network), collective, size=size, runtime=name) for name in ("torch", "msccl")
+    )
+    written = export(result.schedule, tmp_path / "a.xml")
+    assert elements % written.chunks == 0
+    assert written.cost == pytest.approx(result.cost)
+    assert result.cost <= 1.02 * free.cost
+    assert not any("recut" in note or "silently" in note for note in written.notes)
+
+
+def test_serving_the_size_keeps_the_users_limit_on_slices():
+    result = synthesize(
+        load("dgx1"), "allgather", size="64MiB", runtime="msccl", max_slices=6, method="direct"
+    )
+    assert result.schedule.slices in (1, 2, 4)
+
+
+def test_msccl_gets_a_hierarchical_pipeline_on_many_damaged_hosts():
+    """With direct sends between 16 hosts, the GPUs beside the failed NIC would have 37 peers."""
+    network = load("dgx-h100:16").without_link("r13", "rail5")
+    options = {"size": "1GB", "profile": "nccl", "method": "pipelined-hierarchical", "time_limit": 3600}
+    free, result = (synthesize(network, "allreduce", runtime=name, **options) for name in ("torch", "msccl"))
+    assert result.cost <= 1.06 * free.cost
+    assert 250_000_000 % chunk_count(result.schedule) == 0
 
 
 @pytest.mark.parametrize(
