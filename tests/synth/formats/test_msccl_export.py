@@ -134,7 +134,7 @@ def test_what_does_not_fit_is_refused_with_a_way_out_that_works(tmp_path):
 
 def test_counts_alone_refuse_what_cannot_fit(tmp_path, monkeypatch):
     monkeypatch.delattr(exporting, "deal")
-    result = synth_export(tmp_path, trickle(4101))
+    result = synth_export(tmp_path, trickle(4101), "--slices", "4101")
     assert result.exit_code == 2
     assert "4,169 XML elements for one GPU, past the limit of 4,095" in result.stderr
     assert "--slices" in result.stderr
@@ -198,7 +198,7 @@ def test_switch_trees_are_priced_as_the_sends_that_they_become(out):
         [transfer([route[::-1] for route in routes[b]], "reduce", [(b, b + 1)]) for b in range(3)],
         [transfer(routes[b], "copy", [(b, b + 1)]) for b in range(3)],
     ]
-    file |= {"groups": [ranks], "slices": 1, "steps": trees}
+    file |= {"groups": [ranks], "size": 12000, "slices": 1, "steps": trees}
     sends = [
         [transfer([route], one["op"], one["chunks"]) for one in step for route in one["routes"]]
         for step in trees
