@@ -73,7 +73,7 @@ def write_report(
 
 
 def _asset(name: str) -> str:
-    return files(__name__).joinpath(name).read_text(encoding="utf-8")
+    return files(__package__).joinpath(name).read_text(encoding="utf-8")
 
 
 def _texts(schedule: Schedule, report: Report) -> dict[str, str]:
