@@ -1,4 +1,4 @@
-"""A release's public surface, as sets of plain lines. `promised.json` holds those of release 5a1bcc4."""
+"""A release's public surface, as sets of plain lines. `promised.json` holds those that must stay."""
 
 import inspect
 import json
@@ -24,10 +24,13 @@ _INNER = (
     "Job.dimensions",
     "Job.tables",
     "Placement.phases",
+    "Prediction.points",
     "SizeRanges.crossovers",
     "SizeRanges.ranges",
     "SizeRanges.textbook",
 )
+# Classes that users call.
+_CONSTRUCTED = (synth.Block, synth.Builder, synth.Failure, synth.Layout)
 
 
 def python_surface():
@@ -48,8 +51,9 @@ def python_surface():
 def _members(kind):
     if issubclass(kind, Exception):
         return [f"is a {base.__name__}" for base in kind.__mro__[1:-3]]
-    lines = [f"({line})" for line in _parameters(kind)] if kind is synth.Failure else []
-    for name in sorted({*dir(kind), *inspect.get_annotations(kind)}):
+    lines = [f"({line})" for line in _parameters(kind)] if kind in _CONSTRUCTED else []
+    declared = (name for base in kind.__mro__ for name in inspect.get_annotations(base))
+    for name in sorted({*dir(kind), *declared}):
         if not name.startswith("_") or name in ("__len__", "__bool__"):
             member = getattr(kind, name, None)
             parameters = _parameters(member) if inspect.isfunction(member) else []
@@ -65,7 +69,7 @@ def _parameters(function):
         if one.kind is one.POSITIONAL_OR_KEYWORD and one.name != "self":
             lines.append(f"{place}: {one.name}")
         if one.default is not one.empty:
-            lines.append(f"{one.name}={one.default!r}")
+            lines += [f"{one.name}=...", f"{one.name}={one.default!r}"]
         elif one.kind is one.VAR_KEYWORD:
             lines.append("**")
     required = [

@@ -1,4 +1,7 @@
-"""Programs written against release 5a1bcc4 keep working. Add to `promised.json`, and never take from it."""
+"""Programs that follow the manual of release 5a1bcc4 or a22f6ae keep working.
+
+An entry may leave `promised.json` only with its upgrade step in `CHANGELOG.md`.
+"""
 
 import json
 from importlib.util import find_spec
