@@ -10,7 +10,6 @@ import numpy as np
 from synth.checks.schedule_reader import load_schedule
 from synth.checks.verifier import Verdict, check
 from synth.model.cost import step_costs, transfer_bytes
-from synth.model.folded import FoldedSchedule
 from synth.model.schedule import Schedule, Transfer
 from topologies.support.compiled import Bools, Ints
 from topologies.support.errors import InputError, quoted
@@ -99,10 +98,12 @@ def show(
     schedule = schedule if isinstance(schedule, Schedule) else load_schedule(schedule)
     verdict, subject = check(schedule), []
     rows, everything = _step_rows(schedule if verdict else schedule.representatives), "all steps"
-    if isinstance(schedule, FoldedSchedule):
+    if schedule.folded:
         if verdict and rank is not None:
-            schedule = schedule.part(_nodes(schedule, rank))
-        elif not verdict or chunk is None:
+            schedule = schedule.unfolding.part(_nodes(schedule, rank))
+        elif verdict and chunk is not None:
+            schedule = schedule.unfolded("following a chunk without choosing a rank")
+        else:
             schedule, everything = schedule.representatives, "the representatives"
     problem, sizes = schedule.problem, transfer_bytes(schedule)
     steps = np.arange(len(schedule)).repeat(np.diff(schedule.step_start))

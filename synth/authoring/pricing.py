@@ -13,7 +13,9 @@ from synth.checks.schedule_reader import load_schedule
 from synth.checks.verifier import check
 from synth.model.collective import Collective, Listed
 from synth.model.costs import Costs
+from synth.model.errors import InvalidSchedule
 from synth.model.fabric import Fabric
+from synth.model.folded import FOLDABLE, checked_group
 from synth.model.limits import default_time_limit, time_limit_or
 from synth.model.moves import assemble, moves_of
 from synth.model.problem import Problem, Sizes, pose, require_connected, size_list
@@ -107,8 +109,11 @@ def price(
     groups = [[network.ids[node] for node in group] for group in image[old.groups]]
     problem = pose(network, **_sized(old, groups[0], size, sizes), groups=groups, root=old.root, costs=costs)
     require_connected(problem)
-    moved = replace(given, problem=problem, certificate=None)
-    if network is not old.network:
+    moved = _folded_in(problem, given, image)
+    if moved is None:
+        whole = given.unfolded("pricing at sizes or on a network without the schedule's symmetry")
+        moved = replace(whole, problem=problem, certificate=None)
+    if network is not old.network and not moved.folded:
         moved, changed = _refitted(moved, image)
         notes += [
             f"the fabric's own route replaces {counted(changed, 'route')} that this network lacks"
@@ -143,6 +148,23 @@ def _sized(old: Problem, ranks: list[str], size: Quantity | None, sizes: Sizes |
             "sizes": np.array(old.record()["sizes"]) * (size / (old.size or 1)),
         }
     return {"collective": old.collective, "size": size}
+
+
+def _folded_in(problem: Problem, schedule: Schedule, image: Ints) -> Schedule | None:
+    """A folded `schedule` whose node v is `image[v]` in `problem`, if its routes and symmetry hold there."""
+    same_nodes = np.array_equal(np.sort(image), np.arange(len(problem.network.ids)))
+    if schedule.symmetry is None or problem.collective not in FOLDABLE or not same_nodes:
+        return None
+    image = image.astype(np.int32)
+    ways = replace(schedule.ways, nodes=image[schedule.ways.nodes])
+    symmetry = image[schedule.symmetry[:, np.argsort(image)]]
+    try:
+        checked_group(problem, symmetry)
+    except InvalidSchedule:
+        return None
+    if trace(problem, ways).faults[schedule.way, 0].any():
+        return None
+    return replace(schedule, problem=problem, ways=ways, symmetry=symmetry, certificate=None)
 
 
 def _refitted(schedule: Schedule, image: Ints) -> tuple[Schedule, int]:

@@ -16,7 +16,7 @@ from synth.checks.certificate.coupling.node_sets import NodeSets, NodeSetsEntry
 from synth.checks.step_reader import MAX_CHUNKS, read_steps
 from synth.model.collective import Listed, parse_collective
 from synth.model.costs import Costs
-from synth.model.folded import FOLDABLE, MAX_GENERATORS, FoldedSchedule
+from synth.model.folded import FOLDABLE, MAX_GENERATORS
 from synth.model.memory import require_memory
 from synth.model.origin import Origin
 from synth.model.pattern_reader import pattern
@@ -67,12 +67,8 @@ def parse_schedule(content: bytes, where: FilePath) -> Schedule:
             raise InputError(f"slices: {quoted(slices)} makes more chunks than the limit of 10^18")
         columns = read_steps(problem.network, _field(fields, "steps", list[Raw]))
         certificate = _certificate(problem.network, fields)
-        schedule = Schedule(problem, slices, *columns, certificate, origin.method, origin)
-        return (
-            FoldedSchedule.of(schedule, _generators(problem, fields))
-            if _field(fields, "version") == 3
-            else schedule
-        )
+        symmetry = _generators(problem, fields) if _field(fields, "version") == 3 else None
+        return Schedule(problem, slices, *columns, certificate, origin.method, origin, symmetry)
 
 
 def _generators(problem: Problem, fields: dict[str, Raw]) -> Ints:

@@ -31,9 +31,7 @@ def step_costs(schedule: Schedule, traced: Traced | None = None) -> Floats:
 
     The last column includes `step_time`. No step has `launch_time`.
     """
-    group = None if traced else schedule.group
-    schedule = schedule.representatives if group else schedule
-    problem, ways = schedule.problem, schedule.ways
+    problem, ways, group = schedule.problem, schedule.ways, schedule.group
     traced, nodes, capacity = traced or trace(problem, ways), ways.nodes, problem.network.capacity
     if group:  # the links of one orbit are loaded alike, and so are its ranks
         traced = traced._replace(links=np.append(group.link_orbit, np.int32(-1))[traced.links])

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -26,120 +27,73 @@ FOLDABLE = Collective.ALLGATHER, Collective.REDUCESCATTER, Collective.ALLREDUCE,
 MAX_GENERATORS = 64
 MAX_MOVES = 2**26  # of one block each, among the representatives
 
-_COLUMNS = frozenset(field.name for field in fields(Schedule))
 _BYTES_PER_MOVE, _BYTES_PER_NODE = 130, 50  # at the peak of unfolding
 
 
-class FoldedSchedule(Schedule):
-    """It is used like any `Schedule`. What needs the columns of all transfers unfolds it, once.
+class Unfolding:
+    """The transfers that the `representatives` of a folded schedule stand for.
 
-    `generators[g, v]` is where generator g takes node v. Each element of the group that they generate takes
-    a transfer of the `representatives` to another of the same step: it moves the nodes of its routes, and
-    each block along with the rank that owns it.
+    `generators[g, v]` is where generator g takes node v. Each element of the `group` that they generate takes
+    a representative to another transfer of the same step: it moves the nodes of its routes, and each block
+    along with the rank that owns it.
     """
 
-    _representatives: Schedule
-    generators: Ints
+    def __init__(self, representatives: Schedule, generators: Ints) -> None:
+        self.representatives = representatives
+        self.group = checked_group(representatives.problem, generators)
 
-    @classmethod
-    def of(cls, representatives: Schedule, generators: Ints) -> FoldedSchedule:
-        folded = object.__new__(cls)
-        labels = "problem", "slices", "certificate", "method", "origin"
-        kept = {name: getattr(representatives, name) for name in labels}
-        vars(folded).update(kept, _representatives=representatives, generators=generators)
-        return folded
-
-    def __new__(cls, *columns: Any, **named: Any) -> Schedule:  # type: ignore[misc]
-        """`dataclasses.replace` hands over the columns of all transfers, which make a plain schedule."""
-        return Schedule(*columns, **named)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return FoldedSchedule.of, (self._representatives, self.generators)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in _COLUMNS:
-            raise AttributeError(name)
-        return getattr(self.unfolded(), name)
-
-    def __len__(self) -> int:
-        return len(self._representatives)
-
-    def __repr__(self) -> str:
-        return f"{repr(self._representatives)[:-1]}, folded>"
-
-    @property
-    def representatives(self) -> Schedule:
-        return self._representatives
-
-    @cached_property
-    def group(self) -> FreeGroup:
-        """Raises `InvalidSchedule` unless the generators are symmetries of the problem that fix no rank."""
-        return checked_group(self.problem, self.generators)
-
-    def with_labels(self, **labels: Any) -> FoldedSchedule:
-        return FoldedSchedule.of(replace(self._representatives, **labels), self.generators)
-
-    def unfolded(self) -> Schedule:
-        return self._unfolded
-
-    def transfers(self, step: int, rank: str | None = None) -> Iterator[Transfer]:
-        step, part = range(len(self))[step], self._representatives
-        chosen = np.arange(part.step_start[step], part.step_start[step + 1])
-        if rank is not None:
-            return self._at(chosen, np.array([self.problem.network.node(rank)])).transfers(step)
-        return (
-            one
-            for target in self._orbit
-            for one in self._images(chosen, self._orbit[0], target).transfers(step)
+    def whole(self, purpose: str = "") -> Schedule:
+        """A schedule of all transfers. If that cannot fit in memory, the error names the `purpose`."""
+        listed, orbit = self.representatives, self._orbit
+        each = _BYTES_PER_MOVE * len(self.block_moves[1].way) + _BYTES_PER_NODE * len(listed.ways.nodes)
+        work = f"unfolding this schedule into {len(orbit) * len(listed.way):,} transfers"
+        require_memory(
+            len(orbit) * each,
+            f"{purpose} takes every transfer, and {work}" if purpose else work,
+            "folded, it can be verified, saved, priced at other sizes and constants, and shown rank by rank",
         )
+        transfer = np.arange(len(listed.way)).repeat(len(orbit))
+        return self._images(transfer, orbit[0], np.tile(orbit, len(listed.way)))
 
     def part(self, nodes: Ints) -> Schedule:
-        """The transfers that these ranks send or receive."""
-        return self._at(np.arange(len(self._representatives.way)), nodes)
+        """A schedule of the transfers that the ranks `nodes` send or receive."""
+        return self._at(np.arange(len(self.representatives.way)), nodes)
+
+    def transfers(self, step: int, node: int | None) -> Iterator[Transfer]:
+        """The transfers of `step`: all, or those that the rank `node` sends or receives."""
+        chosen = np.arange(*self.representatives.step_start[step : step + 2])
+        if node is not None:
+            return self._at(chosen, np.array([node])).transfers(step)
+        images = (self._images(chosen, self._orbit[0], target) for target in self._orbit)
+        return chain.from_iterable(image.transfers(step) for image in images)
 
     @cached_property
     def block_moves(self) -> tuple[Ints, Moves]:
         """The representatives' moves, cut into blocks, and where those of each transfer start."""
-        part, (start, stop) = self._representatives, self._representatives.ranges.T
-        astray = (start < 0) | (start >= stop) | (stop > self.problem.pattern.block_count * self.slices)
-        if astray.any() or trace(self.problem, part.ways).faults[part.way, 0].any():
+        part, (start, stop) = self.representatives, self.representatives.ranges.T
+        slices = part.slices
+        astray = (start < 0) | (start >= stop) | (stop > part.problem.pattern.block_count * slices)
+        if astray.any() or trace(part.problem, part.ways).faults[part.way, 0].any():
             raise InvalidSchedule("a transfer has a bad route or range, which the verifier names")
-        counts = (stop - 1) // self.slices - start // self.slices + 1
+        counts = (stop - 1) // slices - start // slices + 1
         if (total := counts.sum(dtype=float)) > MAX_MOVES:
             raise InputError(
                 f"a folded schedule that lists {total:,.0f} blocks is past the limit of {MAX_MOVES:,}"
             )
         require_memory(total * _BYTES_PER_MOVE, f"a folded schedule that lists {total:,.0f} blocks")
-        return offsets(counts)[part.range_start], moves_of(part).cut_every(self.slices)
+        return offsets(counts)[part.range_start], moves_of(part).cut_every(slices)
 
     @cached_property
     def _orbit(self) -> Ints:
         """The ranks of one orbit. The elements are those that take the first to each."""
         return np.flatnonzero(self.group.leader == self.group.leaders[0])
 
-    @cached_property
-    def _unfolded(self) -> Schedule:
-        part, orbit = self._representatives, self._orbit
-        each = _BYTES_PER_MOVE * len(self.block_moves[1].way) + _BYTES_PER_NODE * len(part.ways.nodes)
-        require_memory(
-            len(orbit) * each,
-            f"unfolding this schedule into {len(orbit) * len(part.way):,} transfers",
-            "it can be verified, saved and shown rank by rank as it is",
-        )
-        return self._images(
-            np.arange(len(part.way)).repeat(len(orbit)), orbit[0], np.tile(orbit, len(part.way))
-        )
-
     def _at(self, chosen: Ints, nodes: Ints) -> Schedule:
-        """The images of some representatives that have one of these nodes as an end."""
-        ways, leader, orbit, count = (
-            self._representatives.ways,
-            self.group.leader,
-            self._orbit,
-            len(self.group.leader),
-        )
+        """The images of the `chosen` representatives that have any of the `nodes` as an end."""
+        ways, leader, orbit = self.representatives.ways, self.group.leader, self._orbit
+        count = len(leader)
         self.block_moves  # noqa: B018, since it refuses routes without ends
-        counts, route = ways.routes_of(self._representatives.way[chosen])
+        counts, route = ways.routes_of(self.representatives.way[chosen])
         transfer, ends = np.tile(chosen.repeat(counts), 2), np.r_[ways.senders[route], ways.receivers[route]]
         keys = [np.empty(0, np.int64)]
         for node in nodes:
@@ -149,8 +103,8 @@ class FoldedSchedule(Schedule):
         return self._images(transfer, orbit[0], target)
 
     def _images(self, transfer: Ints, origin: int, target: Ints) -> Schedule:
-        """Each of these transfers, given in order, under the element that takes `origin` to its target."""
-        part, group, target = self._representatives, self.group, np.broadcast_to(target, transfer.shape)
+        """Each `transfer[i]`, given in order, under the element that takes rank `origin` to `target[i]`."""
+        part, group, target = self.representatives, self.group, np.broadcast_to(target, transfer.shape)
         first, moves = self.block_moves
         count = len(group.leader)
         keys, way = np.unique(part.way[transfer].astype(np.int64) * count + target, return_inverse=True)

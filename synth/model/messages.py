@@ -27,6 +27,7 @@ class MessageTable(NamedTuple):
 
 def message_table(schedule: Schedule, traced: Traced | None = None) -> MessageTable:
     """The messages of a schedule whose ways are valid."""
+    assert not schedule.folded, "a folded schedule lists only some of its transfers"
     ways = schedule.ways
     counts, route = ways.routes_of(schedule.way)
     start = offsets(counts)

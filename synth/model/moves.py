@@ -57,6 +57,7 @@ class Moves(NamedTuple):
 
 def moves_of(schedule: Schedule) -> Moves:
     """A move for each range of each transfer, in the schedule's order."""
+    assert not schedule.folded, "a folded schedule lists only some of its transfers"
     step = np.arange(len(schedule), dtype=np.int32).repeat(np.diff(schedule.step_start))
     counts = np.diff(schedule.range_start)
     columns = (column.repeat(counts) for column in (step, schedule.way, schedule.reduces))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from synth.model.origin import Origin
@@ -14,6 +15,7 @@ from topologies.support.compiled import Bools, Floats, Ints
 from topologies.support.files import FilePath
 
 if TYPE_CHECKING:
+    from synth.model.folded import Unfolding
     from topologies.symmetry import FreeGroup
 
 
@@ -46,6 +48,10 @@ class Schedule:
     Step s has the transfers `step_start[s]:step_start[s + 1]`. Transfer t takes way `way[t]`, adds if
     `reduces[t]`, and moves the half-open chunk ranges `ranges[range_start[t]:range_start[t + 1]]` of its
     sender's group. `synth.model.moves` has a flat view of the same.
+
+    A schedule with a `symmetry` is *folded*: its columns list only representatives, whose images under a
+    group are all the transfers. `symmetry[g, v]` is where the group's generator g takes node v. Code that
+    needs every transfer calls `unfolded`.
     """
 
     problem: Problem
@@ -59,6 +65,7 @@ class Schedule:
     certificate: Certificate | None = None
     method: str = ""  # that made it, if that is known
     origin: Origin = field(default_factory=Origin)  # what else its file or its search tells of it
+    symmetry: Ints | None = None  # int32
 
     @property
     def prices(self) -> Floats | None:
@@ -71,40 +78,57 @@ class Schedule:
 
     def __repr__(self) -> str:
         counts = f"{len(self)} steps, {len(self.way)} transfers, {self.slices} slices"
-        return f"<Schedule {self.problem.collective}: {counts}>"
+        return f"<Schedule {self.problem.collective}: {counts}{', folded' if self.folded else ''}>"
 
     @property
     def folded(self) -> bool:
         """Whether it is held, and saved, as a few transfers and a symmetry group."""
-        return self.representatives is not self
+        return self.symmetry is not None
 
     @property
     def representatives(self) -> Schedule:
-        """The transfers that stand for all, with their images under the `group`, if there is one."""
-        return self
+        """The listed transfers alone, without their images."""
+        return replace(self, symmetry=None) if self.folded else self
+
+    @cached_property
+    def unfolding(self) -> Unfolding:
+        """The images of a folded schedule. Raises `InvalidSchedule` if the problem lacks its `symmetry`."""
+        from synth.model.folded import Unfolding
+
+        assert self.symmetry is not None
+        return Unfolding(self.representatives, self.symmetry)
 
     @property
     def group(self) -> FreeGroup | None:
-        return None
+        """The group that the `symmetry` generates, if the schedule is folded."""
+        return self.unfolding.group if self.folded else None
 
-    def unfolded(self) -> Schedule:
-        """The same schedule with every transfer listed. Raises `OutOfMemory` if that cannot fit."""
-        return self
+    def unfolded(self, purpose: str = "") -> Schedule:
+        """The same schedule with every transfer listed.
+
+        Raises `OutOfMemory` if that cannot fit, with a message that names the `purpose`, such as "a report".
+        """
+        return self.unfolding.whole(purpose) if self.folded else self
 
     def with_labels(self, **labels: Any) -> Schedule:
         """The same transfers, folded or not, with another `problem`, `certificate`, `method` or `origin`."""
         return replace(self, **labels)
 
     def transfers(self, step: int, rank: str | None = None) -> Iterator[Transfer]:
-        """The transfers of one step, counted from 0: all, or those that one rank sends or receives."""
+        """The transfers of `step`, counted from 0: all, or those that `rank` (an id) sends or receives."""
         step = range(len(self))[step]
-        found = map(self.transfer, range(self.step_start[step], self.step_start[step + 1]))
+        node = None if rank is None else self.problem.network.node(rank)
+        if self.folded:
+            return self.unfolding.transfers(step, node)
+        listed = map(self.transfer, range(self.step_start[step], self.step_start[step + 1]))
         if rank is None:
-            return found
-        self.problem.network.node(rank)
-        return (one for one in found if any(rank in (route[0], route[-1]) for route in one.routes))
+            return listed
+        return (
+            transfer for transfer in listed if any(rank in (route[0], route[-1]) for route in transfer.routes)
+        )
 
     def transfer(self, t: int) -> Transfer:
+        """The listed transfer number `t`, counted over all steps."""
         ids = self.problem.network.ids
         routes = tuple(tuple(ids[node] for node in route) for route in self.ways.routes(self.way[t]))
         ranges = self.ranges[self.range_start[t] : self.range_start[t + 1]].tolist()

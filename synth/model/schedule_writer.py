@@ -32,7 +32,7 @@ def save_schedule(schedule: Schedule, path: FilePath) -> None:
     with writing(path) as file:
         lines = (b'"%b":%b,\n' % (key.encode(), msgspec.json.encode(value)) for key, value in header.items())
         file.write(b'{%b"steps":[' % b"".join(lines))
-        for text in _steps(schedule.representatives):
+        for text in _steps(schedule):
             file.write(text)
         file.write(b"]}\n")
 

@@ -87,7 +87,6 @@ def _result_shape(schedule: Schedule, shape: tuple[int, ...]) -> tuple[int, ...]
 def _plan(schedule: Schedule, slices: int) -> Permutations:
     plans = _PLANS.setdefault(schedule, {})
     if slices not in plans:
-        plans[slices] = permutations(
-            schedule if slices == schedule.slices else sorted_by_journey(schedule, slices)
-        )
+        whole = schedule.unfolded("a run")
+        plans[slices] = permutations(whole if slices == whole.slices else sorted_by_journey(whole, slices))
     return plans[slices]

@@ -44,7 +44,7 @@ def run(
     With `emulate`, they talk on a copy of the schedule's network that is built from Linux network namespaces,
     and `size` defaults to 8 MB. Its links are `slowdown` times slower: by default, enough for this machine.
     """
-    schedule, _ = valid_schedule(schedule)
+    schedule = valid_schedule(schedule)[0].unfolded("a run")
     problem, processes = schedule.problem, schedule.problem.groups.size
     usual = EMULATED_SIZE if emulate else min(problem.size, USUAL_SIZE)
     size = usual if size is None else parse_size(size)

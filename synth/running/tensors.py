@@ -73,5 +73,5 @@ def _executor(given: Schedule | FilePath, group: ProcessGroup, like: Tensor) -> 
     require_processes(schedule.problem, dist.get_world_size(group))
     # With NCCL, every process must join a group's first call, and a step may leave some out.
     dist.all_reduce(torch.zeros(1, device=like.device), group=group)
-    executors[schedule] = Executor.of_process(schedule, dist.get_rank(group))
+    executors[schedule] = Executor.of_process(schedule.unfolded("a run"), dist.get_rank(group))
     return queue, executors[schedule]

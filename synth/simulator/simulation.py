@@ -75,6 +75,7 @@ def simulate(
         0.0 if switching == "cut-through" else math.inf if packet is None else parse_size(packet, "packet")
     )
     schedule, cost = valid_schedule(schedule)
+    schedule = schedule.unfolded("a simulation")
     require_within_limit(schedule, traced=trace is not None)
     if routing == "ecmp":
         schedule = hashed(schedule, seed)

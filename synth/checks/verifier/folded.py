@@ -10,7 +10,7 @@ import numpy as np
 from synth.checks.verifier.faults import Fault, place
 from synth.checks.verifier.pieces import Batch
 from synth.checks.verifier.replay import first_fault
-from synth.model.folded import MAX_MOVES, FoldedSchedule, carried_moves, owners_of
+from synth.model.folded import MAX_MOVES, Unfolding, carried_moves, owners_of
 from synth.model.memory import require_memory
 from synth.model.messages import RECEIVER, SENDER, MessageTable, message_table
 from synth.model.moves import Moves
@@ -22,11 +22,12 @@ from topologies.support.errors import InputError
 _BYTES_PER_DELIVERY = 120
 
 
-def replay_folded(schedule: FoldedSchedule, traced: Traced) -> None:
+def replay_folded(unfolding: Unfolding, traced: Traced) -> None:
     """Like `replay`, once the representatives have passed `check_transfers`. A reason names one of them."""
-    part, group, problem = schedule.representatives, schedule.group, schedule.problem
+    part, group = unfolding.representatives, unfolding.group
+    problem = part.problem
     _check_overlaps(part)
-    first, moves = schedule.block_moves
+    first, moves = unfolding.block_moves
     listed, owner = message_table(part, traced), owners_of(part, moves)
     leader, transfer = group.leader[owner], np.arange(len(part.way)).repeat(np.diff(first))
     counts = np.diff(listed.start)[transfer]
@@ -44,7 +45,7 @@ def replay_folded(schedule: FoldedSchedule, traced: Traced) -> None:
         if problem.pattern.unicast:
             blocks = (blocks[:, None] * problem.n + np.arange(problem.n)).ravel()
         own = order[starts[g] : starts[g + 1]]
-        batch = _batch(blocks, schedule.slices, moves.take(own), own)
+        batch = _batch(blocks, part.slices, moves.take(own), own)
         faults.append(first_fault(part, messages, batch, problem.groups[g : g + 1]))
     if faults := [fault for fault in faults if fault[1]]:
         raise Fault(min(faults, key=lambda fault: fault[0])[1])

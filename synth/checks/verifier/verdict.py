@@ -12,7 +12,6 @@ from synth.checks.verifier.replay import replay
 from synth.checks.verifier.transfers import check_transfers
 from synth.model.cost import cost
 from synth.model.errors import InvalidSchedule
-from synth.model.folded import FoldedSchedule
 from synth.model.routes import trace
 from synth.model.schedule import Schedule
 
@@ -37,14 +36,13 @@ class Verdict:
 
 def check(schedule: Schedule) -> Verdict:
     """Check every rule, and price a schedule that keeps them."""
-    listed = schedule.representatives
-    traced = trace(listed.problem, listed.ways)
+    traced = trace(schedule.problem, schedule.ways)
     try:
-        check_transfers(listed, traced)
-        if isinstance(schedule, FoldedSchedule):
-            replay_folded(schedule, traced)
+        check_transfers(schedule, traced)
+        if schedule.folded:
+            replay_folded(schedule.unfolding, traced)
         else:
             replay(schedule, traced)
     except (Fault, InvalidSchedule) as fault:
         return Verdict(False, reason=str(fault))
-    return Verdict(True, cost(schedule, traced if listed is schedule else None))
+    return Verdict(True, cost(schedule, traced))

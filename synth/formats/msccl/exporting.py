@@ -88,6 +88,7 @@ def export(
     _known("to", to, ["msccl"])
     runtime, protocol = _known("runtime", runtime, RUNTIMES), _known("protocol", protocol, PROTOCOLS)
     given, given_cost = valid_schedule(schedule)
+    given = given.unfolded("an export")
     problem, target = given.problem, RUNTIMES[runtime]
     require_whole("group", group, 0, len(problem.groups) - 1)
     require_whole("channels", channels, 1, target.channels)

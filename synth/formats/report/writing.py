@@ -50,6 +50,7 @@ def write_report(
     require_apart(schedule, path)
     seconds = time_limit_or(25.0, time_limit)
     schedule, cost = valid_schedule(schedule)
+    schedule = schedule.unfolded("a report")
     problem, budget = schedule.problem, Budget(seconds, progress)
     if isinstance(schedule.certificate, LinkPrices):
         proof = Bound.of(problem, schedule.certificate)

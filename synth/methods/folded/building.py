@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -19,11 +19,12 @@ from synth.bounds.cuts import partitions
 from synth.methods.folded.breadth_first import BreadthFirst, NoRoute
 from synth.methods.pipelining import PIPELINED, pipelined
 from synth.model.cost import step_costs, transfer_bytes
-from synth.model.folded import FOLDABLE, FoldedSchedule
+from synth.model.folded import FOLDABLE
 from synth.model.limits import Limits, finishing_seconds
 from synth.model.memory import require_memory
 from synth.model.problem import Problem
 from synth.model.routes import trace
+from synth.model.schedule import Schedule
 from synth.model.symmetry import problem_free_generators
 from topologies.structure.common import renumbered
 from topologies.support.compiled import Floats, Ints, spans
@@ -56,7 +57,7 @@ def folding_generators(problem: Problem, budget: Budget) -> Ints | None:
 
 def folded_schedule(
     proof: Bound, generators: Ints, limits: Limits, budget: Budget, seed: int = 0
-) -> FoldedSchedule | None:
+) -> Schedule | None:
     """The best schedule that is found within the limits, with its `method`."""
     problem = proof.problem
     leaders = len(FreeGroup(problem.network, problem.groups.ravel(), generators).leaders)
@@ -94,7 +95,7 @@ def _plans(problem: Problem, generators: Ints, seed: int) -> Iterator[BreadthFir
 
 def _better(best: _Draft | None, plan: BreadthFirst, slices: int, limits: Limits) -> _Draft | None:
     try:
-        draft = _Draft(plan, FoldedSchedule.of(plan.representatives(slices), plan.generators), limits)
+        draft = _Draft(plan, replace(plan.representatives(slices), symmetry=plan.generators), limits)
     except NoRoute:
         return best
     return draft if draft.score(draft.sizes) < (best.score(best.sizes) if best else math.inf) else best
@@ -105,14 +106,14 @@ class _Draft:
     """The schedule of one `segment`, and the best pipeline of it."""
 
     plan: BreadthFirst
-    segment: FoldedSchedule
+    segment: Schedule
     limits: Limits
 
-    def schedule(self) -> FoldedSchedule:
+    def schedule(self) -> Schedule:
         part, name = self.segment.representatives, NAME
         if len(self.sizes) > 1:
             part, name = pipelined(part, self.sizes, within_blocks=True), PIPELINED + NAME
-        return FoldedSchedule.of(part, self.plan.generators).with_labels(method=name)
+        return replace(part, symmetry=self.plan.generators, method=name)
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
@@ -139,12 +140,12 @@ class _Draft:
     def _file_bytes(self) -> float:
         part = self.segment.representatives
         nodes = np.diff(part.ways.route_start[part.ways.way_start])[part.way].sum()
-        return float(40 * len(part.way) + 9 * nodes + 18 * len(self.segment.block_moves[1].way))
+        return float(40 * len(part.way) + 9 * nodes + 18 * len(self.segment.unfolding.block_moves[1].way))
 
     @cached_property
     def _stages(self) -> tuple[Floats, list[Term]]:
         """Each step's latency, and the seconds that it takes of each orbit: of links, adders and senders."""
-        problem, part, group = self.plan.problem, self.segment.representatives, self.segment.group
+        problem, part, group = self.plan.problem, self.segment.representatives, self.segment.unfolding.group
         ways, traced, size = part.ways, trace(problem, part.ways), transfer_bytes(part)
         step = np.arange(len(part)).repeat(np.diff(part.step_start))
 

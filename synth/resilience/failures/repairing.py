@@ -74,6 +74,7 @@ def repair(
     require_connected(problem)
     if journal and (found := _looked_up(journal, schedule.problem, failure, problem)):
         return replace(found, healthy=before)
+    schedule = schedule.unfolded("a repair")  # the failure breaks the symmetry
     usual = default_time_limit(problem)
     effort = _EFFORT * limits.effort(seconds or usual, usual, most=1 / _EFFORT)
     result, _ = repaired(schedule, problem, Budget(seconds or usual, progress), seed, effort)

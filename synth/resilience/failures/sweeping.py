@@ -224,7 +224,7 @@ class _Sweeper:
             proof, cost, schedule = best_bound(self.problem, budget), None, None
         else:
             result = result or solve(self.problem, budget, folded=False, seed=self.seed)
-            proof, cost, schedule = result.proof, result.cost, result.schedule
+            proof, cost, schedule = result.proof, result.cost, result.schedule.unfolded("a failure sweep")
         figures = _figures(_NOTHING, proof, _cut_at(budget.cut_short, self.limit), cost)
         return journal.add(figures, schedule) if journal else figures, schedule
 

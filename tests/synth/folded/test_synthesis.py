@@ -1,6 +1,7 @@
 """Folded schedules reach the bound, are chosen where they should be, and refuse what cannot fit."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -52,13 +53,37 @@ def test_small_schedules_are_not_folded_and_limits_hold():
         synth.synthesize(network, "broadcast", folded=True)
 
 
-def test_what_cannot_fit_is_refused_beforehand(monkeypatch):
+def test_a_folded_schedule_is_priced_folded_where_its_symmetry_holds():
+    network = topologies.load("torus:3x4")
+    schedule = synth.synthesize(network, "allgather", folded=True).schedule
+    for stays_folded, conditions in [
+        (True, {"size": "3GB", "overhead": "2us"}),
+        (True, {"profile": "nccl"}),
+        (True, {"network": topologies.load("torus:3x4,bandwidth=10GB/s")}),
+        (False, {"network": network.without_link("r0", "r1")}),
+        (False, {"sizes": list(range(1, 13))}),
+    ]:
+        priced, whole = (synth.price(given, **conditions) for given in (schedule, schedule.unfolded()))
+        assert priced.valid and priced.schedule.folded == stays_folded
+        assert (priced.cost, priced.bound) == pytest.approx((whole.cost, whole.bound))
+
+
+def test_what_cannot_fit_is_refused_beforehand(monkeypatch, tmp_path):
     schedule = synth.synthesize(topologies.load("ring:6"), "allgather", folded=True).schedule
     monkeypatch.setattr(memory, "_UNCHECKED", 0)
     monkeypatch.setattr(memory, "memory_limit", lambda: 3000)
-    assert synth.verify(schedule.with_labels(certificate=None)).valid
-    with pytest.raises(MemoryError, match="unfolding this schedule"):
-        synth.simulate(schedule)
+    assert synth.verify(replace(schedule, certificate=None)).valid
+    for purpose, call in {
+        "a simulation": lambda: synth.simulate(schedule),
+        "a report": lambda: synth.write_report(schedule, tmp_path / "page.html"),
+        "an export": lambda: synth.export(schedule, tmp_path / "program.xml"),
+        "a run": lambda: synth.run(schedule),
+        "a repair": lambda: synth.repair(schedule, synth.Failure(links=[("r0", "r1")])),
+        "following a chunk": lambda: synth.show(schedule, chunk=0),
+        "pricing": lambda: synth.price(schedule, topologies.load("switch:6")),
+    }.items():
+        with pytest.raises(MemoryError, match=f"^{purpose}.* takes every transfer, and unfolding"):
+            call()
     refused = CliRunner().invoke(main, ["schedule", "ring:64", "alltoall"])
     assert refused.exit_code == 4 and refused.stderr.splitlines()[-1].startswith(
         "Error: out of memory: a schedule"

@@ -49,7 +49,7 @@ def folded(case, collective):
 
 def document(schedule):
     ids = schedule.problem.network.ids
-    generators = [{ids[a]: ids[b] for a, b in enumerate(image)} for image in schedule.generators]
+    generators = [{ids[a]: ids[b] for a, b in enumerate(image)} for image in schedule.symmetry]
     return reference.document(schedule.representatives) | {"version": 3, "generators": generators}
 
 
@@ -169,7 +169,7 @@ def test_bad_input_is_refused(change, words):
 def test_what_takes_a_schedule_takes_a_folded_one(tmp_path):
     result = synth.synthesize(topologies.load("torus:3x3"), "allreduce", folded=True)
     schedule = pickle.loads(pickle.dumps(result.schedule))
-    assert schedule.folded and not replace(schedule, method="other").folded
+    assert schedule.folded and replace(schedule, method="other").folded
     assert synth.simulate(schedule).seconds == synth.simulate(schedule.unfolded()).seconds
     assert synth.repair(schedule, synth.Failure(links=[("r0", "r1")]), time_limit=1).cost >= result.cost
     synth.write_report(schedule, tmp_path / "page.html")
