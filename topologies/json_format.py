@@ -46,7 +46,7 @@ def to_dict(network: Network, *, parts: bool = False) -> dict[str, Any]:
         }
         kind = "rank" if network.is_rank[v] else "switch"
         nodes.append({"id": name, "kind": kind} | {key: value for key, value in extras.items() if value})
-    back = network.find_links(network.dst, network.src)
+    back = network.reverse_link
     values = (network.bandwidth, network.latency, network.lanes, media)
     duplex = np.all([back >= 0, *(column == column[back] for column in values)], axis=0)
     kept = ~duplex | (network.src < network.dst)

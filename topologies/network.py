@@ -113,6 +113,25 @@ class Network:
         return np.searchsorted(self.src, np.arange(len(self.ids) + 1))
 
     @cached_property
+    def reverse_link(self) -> Ints:
+        """For each link, the number of the link that runs the other way, or -1."""
+        return self.find_links(self.dst, self.src)
+
+    @cached_property
+    def height(self) -> Ints:
+        """Each node's distance in links from the nearest rank, or the number of nodes if none reaches it."""
+        height = np.where(self.is_rank, 0, len(self.ids))
+        while (nearer := height[self.src] + 1 < height[self.dst]).any():
+            height[self.dst[nearer]] = height[self.src[nearer]] + 1
+        return height
+
+    @cached_property
+    def host_number(self) -> Ints:
+        """A number for each node, equal for the ranks of one host. A node without a host has its own."""
+        names = [host or f",{node}" for node, host in enumerate(self.hosts)]
+        return np.unique(names, return_inverse=True)[1]
+
+    @cached_property
     def _numbers(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.ids)}
 

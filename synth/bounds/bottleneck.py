@@ -62,7 +62,7 @@ def priced_links(problem: Problem, prices: Floats, seconds: float) -> str:
 def _cables(hardware: Hardware, links: Bools) -> Bools:
     """The links less one of each two that are the directions of one cable."""
     network = hardware.network
-    reverse = network.find_links(network.dst, network.src)
+    reverse = network.reverse_link
     return np.asarray(links & ~((reverse >= 0) & links[reverse] & (network.src > network.dst)))
 
 
@@ -187,9 +187,7 @@ class _Place:
         """If the links lead up from some switches, or down to them."""
         hardware, network = self.hardware, self.network
         src, dst = network.src, network.dst
-        climbs = (
-            (hardware.height[src] != hardware.height[dst]) & ~network.is_rank[src] & ~network.is_rank[dst]
-        )
+        climbs = (network.height[src] != network.height[dst]) & ~network.is_rank[src] & ~network.is_rank[dst]
         if not (self.kinds <= {Kind.UPLINK} or self.kinds <= {Kind.PCIE}) or (self.all & ~climbs).any():
             return None
         subject = self._counted().replace("PCIe link", "PCIe uplink")

@@ -20,7 +20,7 @@ def closed_form(problem: Problem) -> float | None:
         return None
     if problem.n != len(network.ranks) or problem.n < 3 or np.ptp(network.capacity) > 0:
         return None
-    if network.find_links(network.dst, network.src).min() < 0:
+    if network.reverse_link.min() < 0:
         return None
     blocks = (
         _torus(network, problem.collective)
@@ -63,12 +63,9 @@ def _fat_tree(network: Network, kind: Collective) -> float | None:
 
 def _links_down(network: Network, h: int) -> list[int] | None:
     """For the missing link of a full fat tree, if any, the ranks below it: h or h². None for other graphs."""
-    src, dst, nodes = network.src, network.dst, len(network.ids)
-    tier = np.where(network.is_rank, 0, -1)
-    for level in range(3):
-        tier[dst[(tier[src] == level) & (tier[dst] < 0)]] = level + 1
+    src, dst, nodes, tier = network.src, network.dst, len(network.ids), network.height
     # Less a link, an aggregation switch of radix 4 still has an edge switch below it, so the tiers hold.
-    if tier.min() < 0 or np.bincount(tier).tolist() != [2 * h**3, 2 * h * h, 2 * h * h, h * h]:
+    if np.bincount(tier).tolist() != [2 * h**3, 2 * h * h, 2 * h * h, h * h]:
         return None
     if (np.abs(tier[src] - tier[dst]) != 1).any():
         return None

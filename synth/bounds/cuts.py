@@ -141,10 +141,7 @@ def _narrowest(problem: Problem, group: Ints, backwards: bool) -> Cut:
 
 def partitions(network: Network) -> Iterator[Ints]:
     """Single nodes, what hangs below each tier of switches, and the islands that the faster links join."""
-    depth = np.where(network.is_rank, 0, len(network.ids))
-    while (deeper := (depth[network.dst] > depth[network.src] + 1)).any():
-        depth[network.dst[deeper]] = depth[network.src[deeper]] + 1
-    tier = np.maximum(depth[network.src], depth[network.dst])
+    tier = np.maximum(network.height[network.src], network.height[network.dst])
     speeds = np.unique(network.capacity)[1:]
     kept = [tier < level for level in range(min(int(tier.max()), _SPEEDS) + 1)]
     kept += [network.capacity >= speed for speed in speeds[:: 1 + len(speeds) // _SPEEDS]]

@@ -40,19 +40,10 @@ class Hardware:
         return hosted and (self._cluster.has_gpus or bool((self._parts != "").any()))
 
     @cached_property
-    def height(self) -> Ints:
-        """Each node's distance in links from the nearest rank."""
-        network = self.network
-        height = np.where(network.is_rank, 0, len(network.ids))
-        while (higher := height[network.dst] > height[network.src] + 1).any():
-            height[network.dst[higher]] = height[network.src[higher]] + 1
-        return height
-
-    @cached_property
     def kinds(self) -> Ints:
         network = self.network
         src, dst = network.src, network.dst
-        climbs = ~network.is_rank[src] & ~network.is_rank[dst] & (self.height[src] != self.height[dst])
+        climbs = ~network.is_rank[src] & ~network.is_rank[dst] & (network.height[src] != network.height[dst])
         outside = np.where(climbs, Kind.UPLINK, Kind.LINK)
         if not self.has_gpus:
             return outside
@@ -110,7 +101,7 @@ class Hardware:
 
     def lower_ends(self, links: Bools) -> Ints:
         src, dst = self.network.src[links], self.network.dst[links]
-        return np.where(self.height[src] < self.height[dst], src, dst)
+        return np.where(self.network.height[src] < self.network.height[dst], src, dst)
 
     def noun(self, kind: int) -> str:
         if kind == Kind.NVLINK:

@@ -10,6 +10,7 @@ import numpy as np
 
 from topologies.accelerators import GPUS, PCIE_X16, GpuModel
 from topologies.network import Medium, Network
+from topologies.structure.common import components, renumbered
 from topologies.support.compiled import Bools, Ints
 
 _FASTER_THAN_A_NIC = 150e9
@@ -52,14 +53,12 @@ class Cluster:
     @cached_property
     def island(self) -> Ints:
         """A label for each node, equal where NVLinks join them."""
-        nvlink = self.classes == LinkClass.NVLINK
-        return _components(len(self.network.ids), self.network.src[nvlink], self.network.dst[nvlink])
+        return self._parts(self.classes == LinkClass.NVLINK)
 
     @cached_property
     def domain(self) -> Ints:
         """A label for each node, equal within what NCCL calls a node: a host, or a rack joined by NVLink."""
-        inner = self.classes <= LinkClass.PCIE
-        return _components(len(self.network.ids), self.network.src[inner], self.network.dst[inner])
+        return self._parts(self.classes <= LinkClass.PCIE)
 
     @cached_property
     def slot(self) -> Ints:
@@ -136,14 +135,9 @@ class Cluster:
         return self._nics[rank]
 
     @cached_property
-    def reverse(self) -> Ints:
-        """The link that runs the other way, or -1."""
-        return self.network.find_links(self.network.dst, self.network.src)
-
-    @cached_property
     def _lists(self) -> tuple[list[int], list[int], list[int], list[float]]:
         network = self.network
-        usable = np.where(self.reverse >= 0, self.classes, -1)
+        usable = np.where(network.reverse_link >= 0, self.classes, -1)
         return network.out_start.tolist(), network.dst.tolist(), usable.tolist(), network.capacity.tolist()
 
     @cached_property
@@ -152,10 +146,15 @@ class Cluster:
         network = self.network
         return (network.medium >= Medium.COPPER) & ~(network.is_rank & network.forwards)[network.src]
 
+    def _parts(self, links: Bools) -> Ints:
+        """A label for each node, equal where the marked `links` join them."""
+        network = self.network
+        return renumbered(components(len(network.ids), network.src[links], network.dst[links]))
+
     def _one_host(self, pcie: Bools) -> Bools:
         """Whether each link joins nodes that PCIe links join too, or leads to a GPU."""
         network = self.network
-        part = _components(len(network.ids), network.src[pcie], network.dst[pcie])
+        part = self._parts(pcie)
         to_gpu = network.is_rank[network.src] | network.is_rank[network.dst]
         bare = np.bincount(part[network.ranks], minlength=len(part)) == 0
         return (
@@ -172,9 +171,6 @@ class Cluster:
         src, dst = network.src, network.dst
         found = ~network.is_rank & (np.bincount(src, minlength=count) > 1)
         found[src[~network.is_rank[dst] | self._cabled]] = False
-        host = np.unique(
-            [name or f",{node}" for node, name in enumerate(network.hosts)], return_inverse=True
-        )[1]
         parallel: dict[bytes, list[int]] = {}
         for switch in np.flatnonzero(found).tolist():
             ranks = dst[network.out_start[switch] : network.out_start[switch + 1]]
@@ -184,12 +180,5 @@ class Cluster:
             spans = [slice(network.out_start[one], network.out_start[one + 1]) for one in switches]
             fast = sum(network.capacity[span].max() for span in spans) >= _FASTER_THAN_A_NIC
             pcie = at_pcie_rate[spans[0]].all()
-            found[switches] = fast or (np.ptp(host[dst[spans[0]]]) == 0 and not pcie)
+            found[switches] = fast or (np.ptp(network.host_number[dst[spans[0]]]) == 0 and not pcie)
         return found
-
-
-def _components(count: int, src: Ints, dst: Ints) -> Ints:
-    from scipy.sparse import csgraph, csr_array
-
-    graph = csr_array((np.ones(len(src), bool), (src, dst)), shape=(count, count))
-    return csgraph.connected_components(graph, directed=False)[1]

@@ -101,7 +101,7 @@ def problem_listed_group(problem: Problem) -> Ints:
 def link_reversal(problem: Problem) -> Ints | None:
     """Each link's reverse, if reversing every link leaves the problem as it is."""
     network, pattern = problem.network, problem.pattern
-    reverse = network.find_links(network.dst, network.src)
+    reverse = network.reverse_link
     if pattern.summed_to_all:
         alike = (network.multicast == network.reduces).all()
     else:

@@ -38,7 +38,7 @@ class Levels:
 @once_per_network
 def levels(network: Network) -> Levels:
     """The clusters that fall apart when the slower links or the higher switches are taken away."""
-    tier = _tiers(network)
+    tier = np.minimum(network.height, _MOST_TIERS)
     chain: list[Ints] = [np.zeros(len(network.ranks), np.int64)]
     for labels in sorted(filter(_is_level, _partitions(network, tier)), key=np.max):
         nested = len(np.unique(labels * len(labels) + chain[-1])) == labels.max() + 1
@@ -49,15 +49,6 @@ def levels(network: Network) -> Levels:
         if (rails := _rails(network, tier, islands, above)) is not None:
             return Levels(clusters, rails)
     return Levels(clusters, None)
-
-
-def _tiers(network: Network) -> Ints:
-    """Each node's distance in links from the nearest rank."""
-    tier = np.where(network.is_rank, 0, _MOST_TIERS)
-    for height in range(1, _MOST_TIERS):
-        above = network.dst[tier[network.src] == height - 1]
-        tier[above[tier[above] > height]] = height
-    return tier
 
 
 def _widths(network: Network) -> Floats:

@@ -7,6 +7,7 @@ import numpy as np
 from synth.checks.certificate.routes import Routes
 from topologies.support.compiled import Floats, Ints, compiled
 from topologies.support.filling import filled
+from topologies.support.heap import pop, push
 
 
 class LegGraph:
@@ -76,15 +77,7 @@ def _two_nearest(start: Ints, head: Ints, weight: Floats, seeds: Ints, sets: Int
         distance[seeds[i], 0], origin[seeds[i], 0], item[i] = 0.0, sets[i], sets[i] * nodes + seeds[i]
     while size:
         here, label, node = key[0], item[0] // nodes, item[0] % nodes
-        size -= 1
-        hole = 0
-        while 2 * hole + 1 < size:
-            child = 2 * hole + 1
-            child += child + 1 < size and key[child + 1] < key[child]
-            if key[child] >= key[size]:
-                break
-            key[hole], item[hole], hole = key[child], item[child], child
-        key[hole], item[hole] = key[size], item[size]
+        size = pop(key, item, size)
         place = int(origin[node, 0] != label)
         if origin[node, place] != label or distance[node, place] != here:
             continue
@@ -99,10 +92,5 @@ def _two_nearest(start: Ints, head: Ints, weight: Floats, seeds: Ints, sets: Int
             else:
                 continue
             if start[reached] < start[reached + 1]:
-                hole = size
-                size += 1
-                while hole and key[(hole - 1) // 2] > there:
-                    key[hole], item[hole] = key[(hole - 1) // 2], item[(hole - 1) // 2]
-                    hole = (hole - 1) // 2
-                key[hole], item[hole] = there, label * nodes + reached
+                size = push(key, item, size, there, label * nodes + reached)
     return distance, origin

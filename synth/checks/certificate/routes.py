@@ -11,6 +11,7 @@ from synth.checks.certificate.many_sources import AT_ONCE, swept_distances, wort
 from topologies.network import Network
 from topologies.support.compiled import Bools, Floats, Ints, compiled
 from topologies.support.filling import filled
+from topologies.support.heap import pop, push
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,15 +123,7 @@ def dijkstra(
             front += 1
         else:
             here, node = key[0], item[0]
-            size -= 1
-            hole = 0
-            while 2 * hole + 1 < size:
-                child = 2 * hole + 1
-                child += child + 1 < size and key[child + 1] < key[child]
-                if key[child] >= key[size]:
-                    break
-                key[hole], item[hole], hole = key[child], item[child], child
-            key[hole], item[hole] = key[size], item[size]
+            size = pop(key, item, size)
         if here > distance[node]:
             continue
         order[settled] = node
@@ -144,13 +137,8 @@ def dijkstra(
                 continue
             distance[reached], via[reached] = there, arc
             if front == back or there >= key[back - 1]:
-                hole = back
+                key[back], item[back] = there, reached
                 back += 1
             else:
-                hole = size
-                size += 1
-                while hole and key[(hole - 1) // 2] > there:
-                    key[hole], item[hole] = key[(hole - 1) // 2], item[(hole - 1) // 2]
-                    hole = (hole - 1) // 2
-            key[hole], item[hole] = there, reached
+                size = push(key, item, size, there, reached)
     return distance, via, order[:settled]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra, reverse_cuthill_mckee, shortest_path
+from scipy.sparse.csgraph import reverse_cuthill_mckee, shortest_path
 
 from topologies.network import Network
 from topologies.readers.hostlist import natural
@@ -128,8 +128,7 @@ def _stubs(network: Network, lattice: Grid, step: np.ndarray) -> np.ndarray:
 
 def _heights(network: Network) -> Ints:
     """Each node's distance in links from the nearest rank."""
-    far = dijkstra(_graph(network), directed=False, indices=network.ranks, min_only=True)
-    return np.where(np.isfinite(far), far, 1).astype(np.int64)
+    return np.where(network.height < len(network.ids), network.height, 1)
 
 
 def _tiers(network: Network) -> np.ndarray:

@@ -34,7 +34,7 @@ class LinkLoads:
         via = np.where(cluster.island[gpus] == cluster.island[heads], heads, gpus)
         for near, far in (gpus, via), (via, cluster.network.src[nics]):
             self.local(far if inward else near, near if inward else far, weights)
-        np.add.at(self._load, cluster.reverse[nics] if inward else nics, weights)
+        np.add.at(self._load, cluster.network.reverse_link[nics] if inward else nics, weights)
 
     def between_leaves(self, out_nic: ArrayLike, in_nic: ArrayLike, weight: ArrayLike) -> None:
         """Flows through the fabric, from the leaf switch of one NIC to that of another."""
@@ -52,7 +52,7 @@ class LinkLoads:
         )
         owner = network.src[links]
         shares = weight * network.lanes[links] / np.bincount(owner, network.lanes[links])[owner]
-        for way in links, cluster.reverse[links]:
+        for way in links, network.reverse_link[links]:
             self._load[way[way >= 0]] += shares[way >= 0]
 
     def routed(self) -> tuple[Floats, float]:

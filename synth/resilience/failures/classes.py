@@ -108,7 +108,7 @@ def _parts(problem: Problem, kind: str, given_groups: bool) -> list[_Component]:
     if kind in ("switch", "rank"):
         nodes = np.flatnonzero(~network.is_rank) if kind == "switch" else _free_ranks(problem, given_groups)
         return [_Component(Failure(nodes=[ids[node]]), int(symmetry.node_orbits[node]), 1) for node in nodes]
-    back = network.find_links(network.dst, network.src)
+    back = network.reverse_link
     cables = np.flatnonzero((back < 0) | (network.src < network.dst))
     back = np.where(back[cables] < 0, cables, back[cables])
     orbits = np.minimum(symmetry.link_orbits[cables], symmetry.link_orbits[back])

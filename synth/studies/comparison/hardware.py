@@ -36,7 +36,7 @@ class Hardware(NamedTuple):
     @classmethod
     def of(cls, network: Network) -> Hardware:
         src, dst, medium = network.src, network.dst, media(network)
-        back = network.find_links(dst, src)
+        back = network.reverse_link
         once = (back < 0) | (src < dst)
         lanes, speed = (
             np.where(back < 0, column, np.maximum(column, column[back])) * once
@@ -85,8 +85,10 @@ def media(network: Network) -> Ints:
     in_host = np.isin(cluster.domain, cluster.domain[network.ranks])
     near, far = np.where(in_host[src], src, dst), np.where(in_host[src], dst, src)
     # A rank that names its host goes by that, as the trays of one NVLink domain do. A NIC goes by its domain.
-    names = np.unique([name or f",{node}" for node, name in enumerate(network.hosts)], return_inverse=True)[1]
-    host, access = np.where(network.is_rank, count + names, cluster.domain), classes == LinkClass.NIC
+    host, access = (
+        np.where(network.is_rank, count + network.host_number, cluster.domain),
+        classes == LinkClass.NIC,
+    )
     lowest, highest = np.full(2 * count, count), np.full(2 * count, -1)
     np.minimum.at(lowest, host[near[access]], far[access])
     np.maximum.at(highest, host[near[access]], far[access])
