@@ -22,6 +22,7 @@ from synth.model.problem import Problem, Sizes, pose, require_connected, size_li
 from synth.model.profile import Profile
 from synth.model.routes import trace
 from synth.model.schedule import Schedule
+from synth.model.search_result import SearchResult
 from synth.model.ways import Ways
 from topologies.network import Network, renumbering
 from topologies.support.compiled import Ints
@@ -37,7 +38,7 @@ _UNEVEN = {
 
 
 @dataclass(frozen=True, eq=False)
-class Pricing:
+class Pricing(SearchResult):
     """The verifier's answer on a `schedule`, and the lower bound of its problem. Times are seconds.
 
     An invalid schedule has a `reason`, and no `cost` or `ratio`. `notes` tell what was changed to fit it to
@@ -127,7 +128,7 @@ def judged(schedule: Schedule, time_limit: Quantity | None) -> Pricing:
     budget = Budget(time_limit_or(default_time_limit(problem), time_limit))
     proof = best_bound(problem, budget, reached=verdict.cost)
     schedule = replace(schedule, certificate=proof.certificate)
-    return Pricing(verdict.valid, verdict.cost, verdict.reason, proof, schedule)
+    return Pricing(verdict.valid, verdict.cost, verdict.reason, proof, schedule, cut_short=budget.cut_short)
 
 
 def _sized(old: Problem, ranks: list[str], size: Quantity | None, sizes: Sizes | None) -> dict[str, Any]:

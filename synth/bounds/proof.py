@@ -13,11 +13,12 @@ from synth.checks.certificate.coupling import with_coupling
 from synth.checks.certificate.coupling.node_sets import NodeSets
 from synth.model.equivalent import plainest
 from synth.model.problem import Problem
+from synth.model.search_result import SearchResult
 from topologies.support.compiled import Floats
 
 
 @dataclass(frozen=True, eq=False)
-class Bound:
+class Bound(SearchResult):
     """No valid schedule costs less than `value` seconds, the sum of the `terms`.
 
     `link_prices` proves the bandwidth term, and `prices` is the same as an array over the network's links.
@@ -29,7 +30,6 @@ class Bound:
     terms: Terms
     prices: Floats = field(repr=False)
     tight: bool
-    cut_short: bool = field(default=False, kw_only=True)  # whether the time limit of `bound` ended its search
     node_sets: NodeSets | None = field(default=None, repr=False)
 
     @classmethod

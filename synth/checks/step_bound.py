@@ -15,6 +15,7 @@ from synth.checks.certificate import LinkPrices, Price
 from synth.checks.certificate.timed import step_term
 from synth.model.collective import Collective
 from synth.model.problem import Problem, pose, require_connected
+from synth.model.search_result import SearchResult
 from topologies.json_format import to_dict
 from topologies.readers.synth_json import from_dict
 from topologies.support.compiled import Floats
@@ -31,7 +32,7 @@ def small(problem: Problem) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class StepBound:
+class StepBound(SearchResult):
     """No schedule of at most `steps` steps has a bandwidth term below `bandwidth` seconds.
 
     `link_prices` proves it, for any slicing. Where `latencies[t]` is finite, the bound speaks only of

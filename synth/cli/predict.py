@@ -48,9 +48,8 @@ def command(
     assumed(found.assumptions)
     if plot is not None:
         found.plot(plot)
-    record = {
-        key: getattr(found, key) for key in ("collective", "ranks", "ceiling", "bottleneck", "assumptions")
-    }
+    keys = "collective", "ranks", "ceiling", "bottleneck", "assumptions", "cut_short"
+    record = {key: getattr(found, key) for key in keys}
     emit(as_json, record | {"points": [point._asdict() for point in found.points]}, lambda: _summary(found))
 
 

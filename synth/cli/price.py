@@ -75,6 +75,6 @@ def command(
             }
             yield from table([*rows.items(), ("bottleneck", found.proof.bottleneck)])
 
-    keys = "valid", "cost", "bound", "ratio", "reason", "notes"
+    keys = "valid", "cost", "bound", "ratio", "reason", "notes", "cut_short"
     emit(as_json, {key: getattr(found, key) for key in keys}, summary)
     ctx.exit(0 if found else 1)

@@ -9,15 +9,15 @@ import msgspec
 from synth.bounds import Bound
 from synth.checks.verifier import check
 from synth.model.schedule import Schedule
+from synth.model.search_result import SearchResult
 from synth.nccl.model import NcclTime, nccl_time
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class Result(SearchResult):
     """`cost` is the verifier's, in seconds, and `baselines` has that of each textbook algorithm.
 
-    `proof` is the lower bound with its terms, prices and bottleneck. `cut_short` says whether the time limit
-    stopped or left out any of the search.
+    `proof` is the lower bound with its terms, prices and bottleneck.
     """
 
     schedule: Schedule
@@ -25,7 +25,6 @@ class Result:
     method: str
     proof: Bound
     baselines: Mapping[str, float] = field(repr=False)
-    cut_short: bool = False
     healthy: float | None = None  # of a repair: the cost before the failure
 
     def __post_init__(self) -> None:

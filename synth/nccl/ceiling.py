@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from solvers.budget import Budget
 from synth.bounds import Bound, best_bound
 from synth.model.cluster import Cluster
-from synth.model.memory import require_memory
+from synth.model.costs import Costs
 from synth.model.problem import pose, require_connected
 from synth.nccl.model.programs import MORE_PROGRAMS, messages
 from topologies.network import Network
@@ -20,18 +18,11 @@ _EFFORT = 0.2
 
 
 def program_bound(
-    network: Network, program: str, groups: Ints, root: int, size: float, budget: Budget, **constants: Any
+    network: Network, program: str, groups: Ints, root: int, size: float, costs: Costs, budget: Budget
 ) -> Bound:
-    """The lower bound by link prices. `constants` are keywords of `pose`."""
-    n, ids = groups.shape[1], [[network.ids[node] for node in group] for group in groups.tolist()]
-    if program in MORE_PROGRAMS:
-        require_memory(8 * n * n, f"the bound of {program} among {n:,} ranks")
-        src, dst, share = messages(program, n, root)
-        matrix = np.zeros((n, n))
-        matrix[src, dst] = share * size
-        problem = pose(network, "alltoallv", sizes=matrix, groups=ids, **constants)
-    else:
-        problem = pose(network, program, size=size, root=root, groups=ids, **constants)
+    """The lower bound by link prices, for `size` bytes. `groups` has a row of node numbers for each group."""
+    ids = [[network.ids[node] for node in group] for group in groups.tolist()]
+    problem = pose(network, program, size=size, root=root, groups=ids, costs=costs)
     require_connected(problem)
     return best_bound(problem, budget, effort=_EFFORT)
 

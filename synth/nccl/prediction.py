@@ -15,6 +15,7 @@ from synth.model.problem import (
     pose,
 )
 from synth.model.profile import Profile
+from synth.model.search_result import SearchResult
 from synth.nccl.ceiling import MOST_PROVED, cut_seconds, program_bound
 from synth.nccl.model import NcclModel
 from synth.nccl.model.programs import bus_factor, parse_program
@@ -39,7 +40,7 @@ class PredictedPoint(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Prediction:
+class Prediction(SearchResult):
     """NCCL's `points`, in order of size. `ceiling` is the most bus bandwidth that the links allow anyone.
 
     `bottleneck` has the ends of the link that NCCL keeps busiest at the largest size, and `assumptions` tell
@@ -104,7 +105,7 @@ def predict(
     members = pose(network, "broadcast", root=root, groups=groups).groups
     if (ranks := members.shape[1]) == 1:
         raise InputError("a group of one rank sends nothing")
-    seconds = time_limit_or(_BOUND_SECONDS, time_limit)
+    budget = Budget(time_limit_or(_BOUND_SECONDS, time_limit))
     cluster = Cluster(network)
     costs = Costs.of(network, gamma, overhead, step_time, launch_time, profile)
     used, factor = costs.nccl_profile(network), bus_factor(program, ranks)
@@ -114,14 +115,18 @@ def predict(
         for one, time in zip(sizes, times, strict=True)
     )
     if members.size <= MOST_PROVED:
-        ceiling = (
-            factor
-            / program_bound(network, program, members, root, 1e9, Budget(seconds)).terms.bandwidth
-            * 1e9
-        )
+        per_byte = program_bound(network, program, members, root, 1e9, Costs(), budget).terms.bandwidth / 1e9
     else:
-        ceiling = factor / cut_seconds(cluster, program, members, root)
-    return Prediction(program, ranks, points, ceiling, times[-1].bottleneck, assumptions(cluster, used))
+        per_byte = cut_seconds(cluster, program, members, root)
+    return Prediction(
+        collective=program,
+        ranks=ranks,
+        points=points,
+        ceiling=factor / per_byte,
+        bottleneck=times[-1].bottleneck,
+        assumptions=assumptions(cluster, used),
+        cut_short=budget.cut_short,
+    )
 
 
 def assumptions(cluster: Cluster, profile: Profile) -> tuple[str, ...]:

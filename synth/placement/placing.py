@@ -103,8 +103,8 @@ def place(
         bound,
         _finite(costs),
         named,
-        budget.cut_short,
         _finite(by_nccl),
+        cut_short=budget.cut_short,
     )
 
 

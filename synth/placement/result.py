@@ -9,6 +9,7 @@ from typing import Any
 
 from synth.methods.result import Result
 from synth.model.schedule import Schedule
+from synth.model.search_result import SearchResult
 from synth.placement import launch
 from synth.placement.jobs import Job
 from synth.placement.sbatch import sbatch_script
@@ -65,11 +66,11 @@ class Phase:
 
 
 @dataclass(frozen=True, eq=False)
-class Placement:
+class Placement(SearchResult):
     """Job rank i runs on the network's rank `ranks[i]`. No placement costs less than `bound` seconds.
 
     `baselines` has the cost of each usual placement, or None if it cuts a group apart or the time ran out,
-    and `baseline_ranks` its ranks. `cut_short` says whether the time limit stopped or left out any work.
+    and `baseline_ranks` its ranks.
     `nccl_baselines` has their times under NCCL, where those chose the placement.
     """
 
@@ -80,7 +81,6 @@ class Placement:
     bound: float
     baselines: Mapping[str, float | None]
     baseline_ranks: Mapping[str, tuple[str, ...]] = field(repr=False)
-    cut_short: bool = False
     nccl_baselines: Mapping[str, float | None] = field(default_factory=dict)
 
     @property

@@ -11,6 +11,7 @@ from solvers.budget import Progress
 from solvers.placement.placement_cost import CutCounters
 from synth.model.costs import Costs
 from synth.model.profile import Profile
+from synth.model.search_result import SearchResult
 from synth.placement.arguments import checked_budget, checked_pool, checked_task, in_framework
 from synth.placement.best_first import BestFirstSearch, Rules
 from synth.placement.candidates import every_placement, structured
@@ -36,7 +37,7 @@ _RULES = Rules(tolerance=0.0, bounds=8, patience=0)
 
 
 @dataclass(frozen=True, eq=False)
-class Shape:
+class Shape(SearchResult):
     """A job, and the best placement that a short search found for it.
 
     `cost` is the seconds an iteration of verified schedules. It is None for a shape that was too far behind
@@ -48,7 +49,6 @@ class Shape:
     ranks: tuple[str, ...]
     cost: float | None
     estimate: float
-    cut_short: bool = False  # whether the time limit cut the whole ranking short
     seconds: float | None = None
     memory: float | None = None
     reason: str | None = None

@@ -24,6 +24,7 @@ from synth.model.limits import default_time_limit, effort, require_schedulable, 
 from synth.model.pattern_reader import CollectiveLike, resolved
 from synth.model.problem import Groups, Problem, pose, require_connected
 from synth.model.profile import Profile
+from synth.model.search_result import SearchResult
 from synth.studies.envelope import CostLine, Envelope
 from topologies.network import Network
 from topologies.support.errors import InputError
@@ -81,13 +82,12 @@ class Crossover:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SizeRanges:
+class SizeRanges(SearchResult):
     """Three lists, each in order of size, and whether the time limit cut the search short."""
 
     ranges: Sequence[SizeRange]
     textbook: Sequence[TextbookRange]
     crossovers: Sequence[Crossover]
-    cut_short: bool = False
 
 
 def size_ranges(

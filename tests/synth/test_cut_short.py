@@ -1,11 +1,14 @@
 """Every answer says whether the time limit cut it short."""
 
+import inspect
 import json
 
 import pytest
 from click.testing import CliRunner
 
+import synth
 from synth.cli import main
+from synth.model.search_result import SearchResult
 
 JOB = '[[dimension]]\nname = "dp"\nsize = 4\ntraffic = [{ collective = "allgather", size = "1GB" }]'
 
@@ -22,6 +25,8 @@ JOB = '[[dimension]]\nname = "dp"\nsize = 4\ntraffic = [{ collective = "allgathe
         "place ring:4 job.toml",
         "place ring:4 job.toml --shapes",
         "compare ring:5 --collective allgather",
+        "predict mesh:2x3 alltoall",
+        "price alltoall.json --network mesh:2x3 --slow r0,r1=0.3",
     ],
 )
 def test_only_a_run_that_lacks_time_is_cut_short(command, tmp_path, monkeypatch):
@@ -33,6 +38,15 @@ def test_only_a_run_that_lacks_time_is_cut_short(command, tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "job.toml").write_text(JOB)
     run("schedule torus:3x3 allgather -o healthy.json")
+    run("schedule mesh:2x3 alltoall --method direct -o alltoall.json")
     assert json.loads(run(f"{command} --json"))["cut_short"] is False
     assert json.loads(run(f"{command} --json --time-limit 1ns"))["cut_short"] is True
     assert "time limit cut the work short" in run(f"{command} --time-limit 1ns")
+
+
+def test_every_search_returns_a_result_that_can_tell():
+    searches = "synthesize size_ranges bound frontier step_bound failures repair goodput compare"
+    searches += " price predict fit place plan write_report"
+    for name in searches.split():
+        returned = inspect.get_annotations(getattr(synth, name), eval_str=True)["return"]
+        assert issubclass(returned, SearchResult), name

@@ -14,6 +14,7 @@ from synth.methods.baselines import baselines
 from synth.model.limits import time_limit_or
 from synth.model.origin import Origin
 from synth.model.schedule import Schedule
+from synth.model.search_result import SearchResult
 from topologies.support.files import FilePath, write_text
 from topologies.support.outputs import require_apart
 from topologies.support.units import Quantity, format_bandwidth, format_size, format_time
@@ -22,7 +23,7 @@ _UNPRICED = "Time ran out before all textbook algorithms were priced, so one may
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(SearchResult):
     """What a page shows: seconds for the schedule, its lower bound and each textbook algorithm.
 
     `cut_short` says whether the time limit ended the search for prices or the pricing of those algorithms.
@@ -32,7 +33,6 @@ class Report:
     bound: float
     bottleneck: str
     baselines: dict[str, float]
-    cut_short: bool = False
 
 
 def write_report(
@@ -59,7 +59,7 @@ def write_report(
     data = page_data(schedule, proof.prices)
     pricing = budget.share(1)
     textbook = {baseline.name: float(baseline.cost) for baseline in baselines(problem, pricing)}
-    report = Report(cost, float(proof.value), proof.bottleneck, textbook, budget.cut_short)
+    report = Report(cost, float(proof.value), proof.bottleneck, textbook, cut_short=budget.cut_short)
     page = Template(_asset("page.html")).substitute(
         {name: escape(text) for name, text in _texts(schedule, report).items()},
         bars=_bars(report),

@@ -126,7 +126,7 @@ class _Prover:
     def __init__(self, network: Network, root: int, costs: Costs, budget: Budget) -> None:
         self.networks = {True: network, False: without_in_switch(network)}
         self.root, self.budget = root, budget
-        self.constants = {name: getattr(costs, name) for name in costs.given}
+        self.costs = Costs(**{name: getattr(costs, name) for name in costs.given})  # no profile's
         self._proofs: dict[tuple[object, ...], Bound] = {}
 
     def compared(self, found: Fit, run: Measurements, expected: Expectation, many: bool) -> Fit:
@@ -144,8 +144,8 @@ class _Prover:
                 groups,
                 self.root,
                 size,
+                self.costs,
                 self.budget.share(0.5),
-                **self.constants,
             )
         return self._proofs[key]
 

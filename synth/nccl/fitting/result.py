@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from synth.model.profile import Profile
+from synth.model.search_result import SearchResult
 from synth.nccl.fitting.calibration import Calibration
 from synth.nccl.logs import FailedRun
 from synth.plotting import plot
@@ -28,7 +29,7 @@ class FitPoint(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class Fit(SearchResult):
     """A run's `latency` in seconds and `busbw`, its limit for large messages, in bytes per second.
 
     Either is None if the log's sizes cannot tell it, and `notes` says why. The rest need a network.
@@ -59,7 +60,6 @@ class Fit:
     runs: tuple[Fit, ...] = field(default=(), repr=False)
     failed: tuple[FailedRun, ...] = ()
     calibration: Calibration | None = field(default=None, repr=False)
-    cut_short: bool = False
 
     @property
     def profile(self) -> Profile | None:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from synth.model.collective import Collective
+from synth.model.blocks import BlockPattern
+from synth.model.collective import NAMED, Collective, Listed
 from topologies.support.compiled import Floats, Ints
 
 MORE_PROGRAMS = ("sendrecv", "gather", "scatter")
@@ -17,15 +18,12 @@ def parse_program(name: str) -> str:
 
 def bus_factor(program: str, ranks: int) -> float:
     """Bus bandwidth over algorithm bandwidth, as nccl-tests defines them."""
-    if program in MORE_PROGRAMS:
-        return 1.0 if program == "sendrecv" else (ranks - 1) / ranks
-    return Collective(program).bus_factor(ranks)
+    return NAMED[program].bus_factor(ranks)
 
 
 def messages(program: str, ranks: int, root: int) -> tuple[Ints, Ints, Floats]:
     """For one of `MORE_PROGRAMS`: each message's sender, receiver and share of the buffer."""
-    everyone, roots = np.arange(ranks), np.full(ranks, root)
-    if program == "sendrecv":
-        return everyone, np.roll(everyone, -1), np.ones(ranks)
-    src, dst = (everyone, roots) if program == "gather" else (roots, everyone)
-    return src, dst, np.full(ranks, 1 / ranks)
+    kind = Listed(program)
+    shares = np.full(ranks, 1 / ranks if kind.rooted else 1.0)
+    blocks = BlockPattern.named(kind, [str(position) for position in range(ranks)], shares, root)
+    return blocks.holders.first, blocks.wanters.first, shares

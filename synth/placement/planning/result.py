@@ -6,6 +6,7 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from synth.model.search_result import SearchResult
 from synth.placement import launch
 from synth.placement.jobs import Job
 from synth.placement.jobs.transformer import Transformer
@@ -86,7 +87,7 @@ class Plan:
 
 
 @dataclass(frozen=True, eq=False)
-class Planning:
+class Planning(SearchResult):
     """`plans` has the quickest first. If it is empty, a rank is `lacking` so many bytes: see `reason`.
 
     `synthesized` is the first plan's seconds with synthesized schedules, but for those of `unsynthesized`.
@@ -104,7 +105,6 @@ class Planning:
     if_uneven: float | None = None
     lacking: float | None = None
     reason: str | None = None
-    cut_short: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         """What `synth plan --json` prints. `ranks`, `hosts` and `devices` are the first plan's."""

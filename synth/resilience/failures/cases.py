@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from synth.model.search_result import SearchResult
 from synth.resilience.failures import exports
 from synth.resilience.failures.failure import Failure
 from topologies.support.files import FilePath
@@ -15,7 +16,7 @@ _QUANTILES = {"least": 0.0, "median": 0.5, "p90": 0.9, "p99": 0.99, "worst": 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Case:
+class Case(SearchResult):
     """One class of equal failures, or one sample of several at once. Costs and bounds are seconds.
 
     `count` is the number of lanes, nodes or slow links in the class, or how often the sample was drawn.
@@ -38,7 +39,6 @@ class Case:
     bandwidth: float | None = None
     closed_form: float | None = None
     file: str | None = None
-    cut_short: bool = False
     nccl: float | None = None
 
     @property
@@ -52,7 +52,7 @@ class Case:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sweep:
+class Sweep(SearchResult):
     """The `cases`, worst first, beside the `healthy` network of so many `ranks`.
 
     `healthy` is a `Case` in which nothing fails. `unfinished` has the cases that the time limit left out,
@@ -64,11 +64,6 @@ class Sweep:
     ranks: int
     title: str
     unfinished: Sequence[Case] = field(default=(), repr=False)
-
-    @property
-    def cut_short(self) -> bool:
-        """Whether a time limit left a case out, or cut the search for one short."""
-        return bool(self.unfinished) or any(case.cut_short for case in (self.healthy, *self.cases))
 
     @property
     def left(self) -> int:

@@ -306,6 +306,7 @@ def _gathered(
         ranks=problem.groups.size,
         title=title,
         unfinished=[Case(kind=kind, members=members, count=count) for kind, members, count in left],
+        cut_short=bool(left) or any(priced.cut_at is not None for priced in figures.values()),
     )
 
 

@@ -11,6 +11,7 @@ from numbers import Real
 import numpy as np
 
 from synth.model.errors import OutOfTime
+from synth.model.search_result import SearchResult
 from synth.resilience.failures import Case, Sweep
 from synth.resilience.goodput.formula import Process, best_interval, mean_speed, saved_share
 from synth.resilience.goodput.monte_carlo import played
@@ -42,7 +43,7 @@ class Policy:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Goodput:
+class Goodput(SearchResult):
     """The `policies` "wait", "reroute" and "resynthesize", and what their figures rest on.
 
     `interval` is the seconds of work between checkpoints, or None if nothing fails and none is needed.
@@ -124,6 +125,7 @@ def goodput(
             *_fault_assumptions(cases, waiting, sweep.ranks),
             *_unfinished_assumption(sweep),
         ),
+        cut_short=sweep.cut_short,
     )
 
 

@@ -113,7 +113,7 @@ def compare(
         notes.append(
             f"the job runs on {fitted.ranks:,} ranks, and a price is that of a whole network (--ranks)"
         )
-    return Comparison(rows, tuple(dict.fromkeys(notes)))
+    return Comparison(rows, tuple(dict.fromkeys(notes)), cut_short=any(row.cut_short for row in rows))
 
 
 def _fitted(job: Job | FilePath, named: Mapping[str, Network], ranks: int | None) -> Job:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import astuple, dataclass, fields
 
 from synth.formats.spreadsheet import write_csv
+from synth.model.search_result import SearchResult
 from topologies.support.files import FilePath
 
 
@@ -61,7 +62,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(SearchResult):
     """The rows of each workload lie together, with the networks in the order given.
 
     `assumptions` tells what was assumed of the job and the parts, and what was left out.
@@ -69,11 +70,6 @@ class Comparison:
 
     rows: Sequence[Row]
     assumptions: Sequence[str] = ()
-
-    @property
-    def cut_short(self) -> bool:
-        """Whether a time limit cut any row short."""
-        return any(row.cut_short for row in self.rows)
 
     def save_csv(self, path: FilePath) -> None:
         """Write the rows, in bytes and seconds."""

@@ -94,7 +94,9 @@ def step_bound(
     budget = Budget(time_limit_or(25.0, time_limit))
     require_steps(problem, steps, budget.share(0.3))
     bound, unlimited = best_bound(problem, budget.share(0.2)), (math.inf,) * steps
-    if not bound.terms.bandwidth:
-        return StepBound(problem, bound.prices[None].repeat(steps, axis=0), unlimited)
-    packer = Packer(bound, seed)
-    return packer.proof(unlimited, packer.pack(unlimited, budget.share(0.9)))
+    if bound.terms.bandwidth:
+        packer = Packer(bound, seed)
+        proof = packer.proof(unlimited, packer.pack(unlimited, budget.share(0.9)))
+    else:
+        proof = StepBound(problem, bound.prices[None].repeat(steps, axis=0), unlimited)
+    return replace(proof, cut_short=budget.cut_short)

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from synth.bounds import Bound
 from synth.checks.step_bound import StepBound
 from synth.model.schedule import Schedule
+from synth.model.search_result import SearchResult
 from synth.studies.frontier.drawing import draw
 from topologies.support.errors import InputError
 from topologies.support.files import FilePath
@@ -49,13 +50,12 @@ class Point:
 
 
 @dataclass(frozen=True, eq=False)
-class Frontier:
+class Frontier(SearchResult):
     """The Pareto points of steps against bandwidth, fewest steps first, and whether `bound` can be attained.
 
     No schedule has fewer than `fewest_steps` steps. The three answers speak of all schedules, whatever limits
     the points keep. If `attainable` is "yes", `witness` costs the bound. If it is "no", `refutation` has
-    a bound for each way to divide the latency bound among steps. `reason` says it in words. `cut_short` says
-    whether the time limit stopped or left out any of the search.
+    a bound for each way to divide the latency bound among steps. `reason` says it in words.
     """
 
     points: tuple[Point, ...]
@@ -67,7 +67,6 @@ class Frontier:
     reason: str
     witness: Schedule | None
     refutation: tuple[StepBound, ...] = field(repr=False)
-    cut_short: bool = False
 
     @property
     def block_seconds(self) -> float:

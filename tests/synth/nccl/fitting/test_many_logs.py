@@ -12,6 +12,7 @@ from experiments import benchmark_nccl
 from solvers.budget import Budget
 from synth.cli import main
 from synth.model.cluster import Cluster
+from synth.model.costs import Costs
 from synth.model.profile import LinkProfile
 from synth.nccl.ceiling import cut_seconds, program_bound
 from synth.nccl.logs.plateau import plateau
@@ -135,7 +136,9 @@ def test_the_quick_ceiling_is_never_below_the_proved_one(name):
     network = load(name)
     for program in "allreduce", "allgather", "reduce", "alltoall", "scatter":
         quick = cut_seconds(Cluster(network), program, network.ranks[None], 1)
-        proved = program_bound(network, program, network.ranks[None], 1, 1.0, Budget()).terms.bandwidth
+        proved = program_bound(
+            network, program, network.ranks[None], 1, 1.0, Costs(), Budget()
+        ).terms.bandwidth
         assert 0.8 * proved < quick <= proved * 1.001
 
 
