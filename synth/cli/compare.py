@@ -46,9 +46,6 @@ _PARTS = "rank, nic, scale-up, switch, port, copper, optics or long-haul"
 @click.option("--failures/--no-failures", default=True, help="Find the worst single link failure (yes).")
 @click.option("--price", multiple=True, metavar="PART=PRICE", help=f"At 400 Gbps, of a {_PARTS}. Repeatable.")
 @click.option("--power", multiple=True, metavar="PART=WATTS", help="The same for the power. Repeatable.")
-@click.option("--switch-cost", type=float, metavar="PRICE", help="Of one switch, less its ports.")
-@click.option("--port-cost", type=float, metavar="PRICE", help="Of one switch port in use, at any speed.")
-@click.option("--cable-cost", type=float, metavar="PRICE", help="Of one cable of the fabric, of any kind.")
 @network_options
 @click.option("--time-limit", metavar="SECONDS", help="For the whole comparison.")
 @seed_option

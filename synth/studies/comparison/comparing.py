@@ -51,9 +51,6 @@ def compare(
     failures: bool = True,
     prices: Mapping[str, float] | None = None,
     power: Mapping[str, float] | None = None,
-    switch_cost: float | None = None,
-    port_cost: float | None = None,
-    cable_cost: float | None = None,
     time_limit: Quantity | None = None,
     seed: int = 0,
     progress: Progress | None = None,
@@ -65,9 +62,9 @@ def compare(
     Without `schedules`, or where they are out of reach, times come from bounds and the model of NCCL.
 
     `prices` and `power` change the usual price and watts of a part at 400 Gbps: "rank", "nic", "scale-up",
-    "switch", "port", "copper", "optics" or "long-haul". The three unit costs are for any speed, and take the
-    place of the usual prices. `time_limit` is for the whole comparison; without it each search has its usual
-    limit. The other arguments are those of `synthesize` and `place`.
+    "switch", "port", "copper", "optics" or "long-haul".
+    `time_limit` is for the whole comparison; without it each search has its usual limit.
+    The other arguments are those of `synthesize` and `place`.
 
     >>> rows = compare([topologies.load("torus:4x4"), topologies.load("fattree:4")], "allgather").rows
     >>> [(row.network, row.switches, row.cables) for row in rows]
@@ -76,7 +73,7 @@ def compare(
     named, evaluator = _named(networks), Evaluator(bool(failures), seed)
     require_whole("seed", seed, 0)
     seconds = time_limit_or(math.inf, time_limit)
-    rates = Rates.of(prices, power, {"switch": switch_cost, "port": port_cost, "cable": cable_cost})
+    rates = Rates.of(prices, power)
     constants = dict[str, Any](
         gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
     )

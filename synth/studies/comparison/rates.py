@@ -18,27 +18,18 @@ PARTS = ("rank", "nic", "scale-up", "switch", "port", "copper", "optics", "long-
 
 @dataclass(frozen=True)
 class Rates:
-    """`flat` has the prices of a switch, a port and a cable of any speed and medium."""
+    """The price of each class of part at 400 Gbps, and the watts that it draws."""
 
     prices: Mapping[str, float]
     watts: Mapping[str, float]
-    flat: tuple[float, ...]
 
     @classmethod
-    def of(
-        cls, prices: Mapping[str, float] | None, watts: Mapping[str, float] | None, flat: Mapping[str, Any]
-    ) -> Rates:
-        """The usual rates, changed by those given. With any flat price, no usual price applies."""
-        given = {part: _amount(f"{part} cost", cost) for part, cost in flat.items() if cost is not None}
-        return cls(
-            ({} if given else PRICES) | _by_part("price", prices),
-            WATTS | _by_part("power", watts),
-            tuple(given.get(part, 0.0) for part in ("switch", "port", "cable")),
-        )
+    def of(cls, prices: Mapping[str, float] | None, watts: Mapping[str, float] | None) -> Rates:
+        """The usual rates, changed by those given."""
+        return cls(PRICES | _by_part("price", prices), WATTS | _by_part("power", watts))
 
     def price(self, parts: Hardware) -> float:
-        counts = parts.switches, parts.ports, parts.cables
-        return _total(self.prices, parts) + sum(map(float.__mul__, self.flat, map(float, counts)))
+        return _total(self.prices, parts)
 
     def power(self, parts: Hardware) -> float:
         return _total(self.watts, parts)

@@ -55,7 +55,8 @@ def test_a_link_that_goes_one_way_is_a_cable():
 
 def test_a_row_agrees_with_synthesize_and_failures():
     networks = [topologies.load("ring:4"), topologies.load("switch:4")]
-    ring, switch = synth.compare(networks, "allgather", switch_cost=1000, port_cost=10, cable_cost=1).rows
+    prices = {"switch": 1000, "port": 10, "copper": 1}
+    ring, switch = synth.compare(networks, "allgather", prices=prices).rows
     result = synth.synthesize(networks[0], "allgather")
     assert (ring.cost, ring.bound) == (result.cost, result.bound)
     assert ring.textbook == min(result.baselines.values()) == result.baselines[ring.textbook_method]
@@ -99,7 +100,7 @@ def test_the_command_gives_rows_a_csv_file_and_a_plot(tmp_path, monkeypatch):
     topologies.load("ring:3").save("=$a$.json")
     ran = run(
         *("=$a$.json", "switch:3", "--collective", "allgather,AlltoAll", "--size", "1KB..100KB,1MB"),
-        *("--no-failures", "--cable-cost", 5, "--csv", "rows.csv", "--plot", "rows.svg", "--json"),
+        *("--no-failures", "--price", "copper=5", "--csv", "rows.csv", "--plot", "rows.svg", "--json"),
     )
     rows = json.loads(ran.stdout)["rows"]
     assert [row["size"] for row in rows[:8:2]] == [1e3, 1e4, 1e5, 1e6]
@@ -125,8 +126,8 @@ def test_the_table_names_the_worst_failure(tmp_path):
         (["--collective", "algather"], "algather"),
         (["--collective", "alltoallv"], "needs sizes"),
         (["--collective", "allgather", "--size", "1,5GB"], "one number or two"),
-        (["--collective", "allgather", "--port-cost", "nan"], "port cost: nan"),
-        (["--collective", "allgather", "--switch-cost", "-1"], "switch cost: -1"),
+        (["--collective", "allgather", "--price", "port=nan"], "price of port: nan"),
+        (["--collective", "allgather", "--price", "switch=-1"], "price of switch: -1"),
         (["--collective", "allgather", "--plot", "a.doc"], "must end in"),
         (["--collective", "broadcast", "--root", "3"], "ring:3: root"),
         (["--collective", "allgather", "--price", "optic=3"], "'optics'"),
