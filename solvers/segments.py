@@ -51,11 +51,17 @@ class Term(NamedTuple):
 
 def pipeline_cost(latency: Floats, terms: Sequence[Term], sizes: Sequence[int]) -> float:
     """Seconds for segments in the proportions of `sizes`. A step has the longest latency of its stages."""
+    return float(sum(load.sum() for load in pipeline_loads(latency, terms, sizes)))
+
+
+def pipeline_loads(latency: Floats, terms: Sequence[Term], sizes: Sequence[int]) -> list[Floats]:
+    """For segments of these `sizes`, each step's longest `latency`, and then its peak of each of `terms`."""
     shares = np.array(sizes, float) / sum(sizes)
-    total = _window_peaks(latency, len(sizes))
-    for start, stage, seconds, scaled in terms:
-        total += _peaks(start, stage, seconds, shares if scaled else np.ones(len(sizes)), len(latency))
-    return total
+    peaks = (
+        _peaks(start, stage, seconds, shares if scaled else np.ones(len(sizes)), len(latency))
+        for start, stage, seconds, scaled in terms
+    )
+    return [_window_peaks(latency, len(sizes)), *peaks]
 
 
 def best_segments(score: Callable[[Sequence[int]], float], most: int) -> tuple[int, ...]:
@@ -92,18 +98,18 @@ def _nudges(sizes: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
             yield sizes[:i] + changed + sizes[i + 1 :]
 
 
-def _window_peaks(latency: Floats, width: int) -> float:
-    """The sum, over all steps, of the longest latency among the `width` stages that end with that step."""
+def _window_peaks(latency: Floats, width: int) -> Floats:
+    """For each step, the longest latency among the `width` stages that end with that step."""
     peaks, covered = np.append(latency, np.zeros(width - 1)), 1
     while covered < width:
         shift = min(covered, width - covered)
         peaks[shift:] = np.maximum(peaks[shift:], peaks[:-shift])
         covered += shift
-    return float(peaks.sum())
+    return peaks
 
 
 @compiled
-def _peaks(start: Ints, stage: Ints, seconds: Floats, shares: Floats, stages: int) -> float:
+def _peaks(start: Ints, stage: Ints, seconds: Floats, shares: Floats, stages: int) -> Floats:
     peak, busy = np.zeros(stages + len(shares)), np.zeros(stages + len(shares))
     for resource in range(len(start) - 1):
         for i in range(start[resource], start[resource + 1]):
@@ -112,4 +118,4 @@ def _peaks(start: Ints, stage: Ints, seconds: Floats, shares: Floats, stages: in
                 later[k] += seconds[i] * shares[k]
         for step in range(stage[start[resource]], stage[start[resource + 1] - 1] + len(shares)):
             peak[step], busy[step] = max(peak[step], busy[step]), 0.0
-    return peak.sum()
+    return peak[:-1]

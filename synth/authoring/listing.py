@@ -170,20 +170,13 @@ def _at(schedule: Schedule, nodes: Ints) -> Bools:
 
 def _chunk_text(schedule: Schedule, chunk: int) -> str:
     problem, (block, within) = schedule.problem, divmod(chunk, schedule.slices)
-    if blocks := problem.listed:
-        sides, summed = [blocks.holders.row(block), blocks.wanters.row(block)], blocks.sums[block]
-    else:
-        ends = (int(end(np.array([block]))[0]) for end in (problem.pattern.holder, problem.pattern.wanter))
-        sides, summed = (
-            [np.arange(problem.n * (end == -1)) if end < 0 else np.array([end]) for end in ends],
-            problem.pattern.summed,
-        )
+    sides = problem.pattern.holders_of(block), problem.pattern.wanters_of(block)
     names = [problem.network.ids[node] for node in problem.groups[0]]
     names = names if len(problem.groups) == 1 else [f"position {p}" for p in range(problem.n)]
     src, dst = (
         "every rank" if len(side) == problem.n else _names([names[p] for p in side]) for side in sides
     )
-    journey = f"{'summed ' * bool(summed)}from {src} to {dst or 'nobody'}"
+    journey = f"{'summed from' if problem.pattern.is_sum(block) else 'from'} {src} to {dst or 'nobody'}"
     return f"chunk {chunk} (slice {within} of block {block}, {journey})"
 
 

@@ -10,19 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.graph.cuts import narrowest_cut
-from synth.checks.certificate.listed import Shapes
+from synth.bounds.demands import Demands, demands_of, presence
 from synth.checks.certificate.routes import Arcs, Routes
 from synth.checks.certificate.sparse import is_large
-from synth.model.blocks import BlockPattern
 from synth.model.problem import Problem
 from synth.model.symmetry import problem_symmetry
 from topologies.network import Network
 from topologies.structure.common import components
-from topologies.support.compiled import Bools, Floats, Ints
+from topologies.support.compiled import Bools, Ints
 
 _SPEEDS = 8  # the most link speeds at which the network is split into islands
 _BISECTIONS = 256
-_LISTED_WORK = 2_000_000  # deliveries × bisections, for a list of blocks
 _GROUPS = 8  # the most groups that get a max-flow of their own
 
 
@@ -35,27 +33,26 @@ class Cut(NamedTuple):
 
 def candidates(problem: Problem) -> list[Cut]:
     """Cuts worth pricing, the most promising first."""
-    pattern, network = problem.pattern, problem.network
-    found = []
-    scattered = _scattered(problem)
+    pattern, network, demands = problem.pattern, problem.network, demands_of(problem)
+    cuts = []
+    scattered = demands.scattered
     if not scattered:
         sides = (False, True) if pattern.summed_to_all else (pattern.summed,)
-        found += [_narrowest(problem, group, side) for group in problem.groups[:_GROUPS] for side in sides]
+        cuts += [_narrowest(demands, group, side) for group in problem.groups[:_GROUPS] for side in sides]
     if not cut_is_optimal(problem):
         for parts in partitions(network):
-            found += _around_parts(problem, parts)
+            cuts += _around_parts(demands, parts)
             if pattern.summed_to_all:
-                found.append(_between_parts(problem, parts))
+                cuts.append(_between_parts(problem, parts))
         if scattered or len(problem.groups) > 1:
-            sides_tried = _LISTED_WORK // problem.deliveries if problem.listed else None
-            found += [
+            cuts += [
                 cut
-                for side in islice(_bisections(network), sides_tried)
-                for cut in _around_parts(problem, side)
+                for side in islice(_bisections(network), demands.most_bisections)
+                for cut in _around_parts(demands, side)
             ]
         if scattered:
-            found.append(Cut(math.inf, np.ones(len(network.src), bool)))
-    return sorted((cut for cut in found if cut.estimate > 0), key=lambda cut: -cut.estimate)
+            cuts.append(Cut(math.inf, np.ones(len(network.src), bool)))
+    return sorted((cut for cut in cuts if cut.estimate > 0), key=lambda cut: -cut.estimate)
 
 
 def cut_is_optimal(problem: Problem) -> bool:
@@ -65,7 +62,7 @@ def cut_is_optimal(problem: Problem) -> bool:
     arborescences, as Bang-Jensen, Frank and Jackson extended it to inner nodes).
     """
     pattern, network = problem.pattern, problem.network
-    if len(problem.groups) > 1 or _scattered(problem) or pattern.summed_to_all:
+    if len(problem.groups) > 1 or demands_of(problem).scattered or pattern.summed_to_all:
         return False
     usable = _usable(network, problem.groups[0])
     received, sent = (
@@ -93,22 +90,13 @@ def equally_narrow(problem: Problem, links: Bools, hosts: Ints) -> Ints:
             some = number == 0 and len(problem.groups) > 1
             if (links & ~around).any() or not (some or np.array_equal(links, around)):
                 continue
-            demand = _demands(problem, parts)[side]
+            demand = demands_of(problem).crossing(parts)[side]
             like = crossing & np.isin(network.capacity, network.capacity[links]) if some else crossing
             sums = (np.bincount(part, weights, len(demand)) for weights in (like, like * network.capacity))
             ties = np.all([np.isclose(values, values[own], 1e-9, 0) for values in (demand, *sums)], axis=0)
             ties[own] = False
             return np.where(links, 0, np.where(like & ties[part], np.cumsum(ties)[part], -1))
     return np.where(links, 0, -1)
-
-
-def _scattered(problem: Problem) -> bool:
-    """Whether the blocks follow anything but spanning trees, all from their roots or all to them."""
-    if not problem.listed:
-        return problem.pattern.unicast
-    shapes = Shapes.of(problem.listed)
-    spanning = shapes.spanning_in if problem.listed.summed else shapes.spanning_out
-    return len(spanning) != len(problem.listed.moving)
 
 
 def _usable(network: Network, group: Ints) -> Bools:
@@ -118,17 +106,13 @@ def _usable(network: Network, group: Ints) -> Bools:
     return passable[network.src] & passable[network.dst]
 
 
-def _narrowest(problem: Problem, group: Ints, backwards: bool) -> Cut:
+def _narrowest(demands: Demands, group: Ints, backwards: bool) -> Cut:
     """The best cut for one group's trees. AllReduce is no easier than a broadcast or a reduce."""
+    problem = demands.problem
     network, usable = problem.network, _usable(problem.network, group)
     tail, head = (network.dst, network.src) if backwards else (network.src, network.dst)
     supply = np.zeros(len(network.ids))
-    if blocks := problem.listed:
-        roots = (blocks.lacking if backwards else blocks.holders).take(blocks.moving).first
-        supply[group] = np.bincount(roots, blocks.lengths[blocks.moving], problem.n)
-    else:
-        owners = group[:1] if problem.pattern.summed_to_all else group[problem.pattern.owners]
-        supply[owners] = problem.size / len(owners)
+    supply[group] = demands.supply(backwards)
     sinks = group
     if is_large(problem):  # the last rank of each orbit stands for all of it
         sinks = group[::-1][
@@ -169,72 +153,21 @@ def _bisections(network: Network) -> Iterator[Ints]:
         yield side.astype(int)
 
 
-def _around_parts(problem: Problem, parts: Ints) -> list[Cut]:
+def _around_parts(demands: Demands, parts: Ints) -> list[Cut]:
     """The narrowest way into one part, and out of one."""
-    network, found = problem.network, []
+    network, cuts = demands.problem.network, []
     crossing = parts[network.src] != parts[network.dst]
-    for ends, demand in zip((network.dst, network.src), _demands(problem, parts), strict=True):
+    for ends, demand in zip((network.dst, network.src), demands.crossing(parts), strict=True):
         capacity = np.bincount(parts[ends], network.capacity * crossing, len(demand))
         seconds = np.divide(demand, capacity, out=np.zeros(len(demand)), where=capacity > 0)
-        found.append(Cut(seconds.max(), crossing & (parts[ends] == seconds.argmax())))
-    return found
-
-
-def _demands(problem: Problem, parts: Ints) -> tuple[Floats, Floats]:
-    """The bytes that must enter each part, and those that must leave it."""
-    pattern, n, count = problem.pattern, problem.n, int(parts.max()) + 1
-    if problem.listed:
-        each = [listed_demands(problem.listed, labels, count) for labels in parts[problem.groups]]
-        entering, leaving = np.sum(each, axis=0)
-        return entering, leaving
-    if pattern.sizes is not None:
-        entering, leaving = np.zeros((2, count))
-        for labels in parts[problem.groups]:
-            apart = pattern.sizes * (labels[:, None] != labels)
-            entering += np.bincount(labels, apart.sum(axis=0), count)
-            leaving += np.bincount(labels, apart.sum(axis=1), count)
-        return entering, leaving
-    group, part, inside = _presence(problem, parts)
-    into: Ints
-    out_of: Ints
-    if pattern.unicast:
-        into = out_of = inside * (n - inside)
-    elif pattern.summed_to_all:
-        into = out_of = n * (inside < n)
-    else:
-        owned = parts[problem.groups[group, pattern.root]] == part if pattern.interchangeable else inside
-        into, out_of = pattern.block_count - owned, owned * (inside < n)
-    entering, leaving = (
-        np.bincount(part, blocks, count) * pattern.block_bytes[0] for blocks in (into, out_of)
-    )
-    return (leaving, entering) if pattern.summed else (entering, leaving)
-
-
-def listed_demands(pattern: BlockPattern, labels: Ints, count: int) -> Floats:
-    """The bytes that enter and leave each part, where a group's positions lie in the parts `labels`."""
-    held, wanted = (
-        np.unique(ends.block * count + labels[ends.members]) for ends in (pattern.holders, pattern.lacking)
-    )
-    holding, wanting = (np.bincount(keys // count, minlength=len(pattern)) for keys in (held, wanted))
-    block = wanted // count
-    enters = ~np.isin(wanted, held) | (pattern.adds & (holding > 1))[block]
-    entering = np.bincount(wanted % count, pattern.lengths[block] * enters, count)
-    block = held // count
-    leaves = (pattern.adds | (holding == 1))[block] & (wanting[block] > np.isin(held, wanted))
-    return np.array([entering, np.bincount(held % count, pattern.lengths[block] * leaves, count)])
+        cuts.append(Cut(seconds.max(), crossing & (parts[ends] == seconds.argmax())))
+    return cuts
 
 
 def _between_parts(problem: Problem, parts: Ints) -> Cut:
     """An AllReduce whose group lies in k parts enters them 2(k - 1) times in all."""
     network = problem.network
-    _, part, inside = _presence(problem, parts)
+    _, part, inside = presence(problem, parts)
     links = (parts[network.src] != parts[network.dst]) & np.isin(parts[network.dst], part[inside < problem.n])
     entries = 2 * (len(part) - len(problem.groups))
     return Cut(entries and entries * problem.size / network.capacity[links].sum(), links)
-
-
-def _presence(problem: Problem, parts: Ints) -> tuple[Ints, Ints, Ints]:
-    """Each group, part and number of the group's ranks in that part, where there are any."""
-    keys = np.arange(len(problem.groups))[:, None] * len(parts) + parts[problem.groups]
-    pairs, inside = np.unique(keys, return_counts=True)
-    return pairs // len(parts), pairs % len(parts), inside

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from synth.bounds.cuts import listed_demands, partitions
+from synth.bounds.cuts import partitions
+from synth.bounds.demands import listed_demands
 from synth.checks.certificate.coupling.node_sets import NodeSets, Pipeline
 from synth.checks.certificate.coupling.steps import Fabric
 from synth.model.blocks import BlockPattern

@@ -162,11 +162,11 @@ class _PipelineSearch:
 def _without_hubs(problem: Problem, slow: float, bandwidth: float) -> Iterator[Ints]:
     """What the good links join without a hub, for each hub that has more than its share to add."""
     network, members = problem.network, problem.groups.ravel()
-    if network.reduces.any() or not problem.costs.gamma:
+    if network.reduces.any() or not problem.pays_to_add:
         return
     good = (network.capacity >= slow) & (network.latency <= _LONG * np.median(network.latency))
     degree = np.bincount(network.src[good], minlength=len(network.ids))[members]
-    share = problem.costs.gamma * problem.size * (1 - 1 / problem.n)
+    share = problem.costs.busy_seconds(added_bytes=problem.pattern.least_added)
     for hub in members[np.argsort(-degree, kind="stable")[:_HUBS]]:
         kept = good & (network.src != hub) & (network.dst != hub)
         parts = components(len(network.ids), network.src[kept], network.dst[kept])

@@ -272,6 +272,24 @@ class BlockPattern(Pattern):
     def interchangeable(self) -> bool:
         return False
 
+    @property
+    def least_added(self) -> float:
+        return float(np.where(self.adds, self.holders.counts - 1, 0) @ self.lengths) / self.n
+
+    def holders_of(self, block: int) -> Ints:
+        return self.holders.row(block)
+
+    def wanters_of(self, block: int) -> Ints:
+        return self.wanters.row(block)
+
+    def is_sum(self, block: int) -> bool:
+        return bool(self.sums[block])
+
+    def record(self) -> dict[str, Any]:
+        if self.collective is not Listed.PATTERN:
+            return super().record()
+        return {"collective": str(self.collective), "blocks": self.entries()}
+
     @cached_property
     def takes_part(self) -> Bools:
         """Whether some block names each position."""

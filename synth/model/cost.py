@@ -1,4 +1,4 @@
-"""The four terms of each step's cost."""
+"""What a schedule costs: each step's loads, priced by `Costs.step_seconds`."""
 
 from __future__ import annotations
 
@@ -15,28 +15,38 @@ if TYPE_CHECKING:
 
 
 def cost(schedule: Schedule, traced: Traced | None = None) -> float:
-    """The schedule's seconds, whether or not it is valid."""
-    return float(step_costs(schedule, traced).sum()) + schedule.problem.costs.launch_time
+    """The seconds that `schedule` costs, valid or not. `traced` is the `trace` of its ways, if known."""
+    costs, loads = schedule.problem.costs, _step_loads(schedule, traced)
+    used = np.diff(schedule.step_start) > 0
+    return float(costs.step_seconds(*loads[used].T).sum()) + costs.launch_time
 
 
 def total_costs(schedule: Schedule) -> Floats:
-    """The latency, bandwidth, reduction and overhead terms of all steps. The last includes `launch_time`."""
+    """The seconds of latency, bandwidth, reduction and overhead in all steps. The last has `launch_time`."""
     terms: Floats = step_costs(schedule).sum(axis=0)
     terms[3] += schedule.problem.costs.launch_time
     return terms
 
 
-def step_costs(schedule: Schedule, traced: Traced | None = None) -> Floats:
+def step_costs(schedule: Schedule) -> Floats:
     """Seconds, with a row for each step and the columns latency, bandwidth, reduction and overhead.
 
     The last column includes `step_time`. No step has `launch_time`.
     """
+    costs, (latency, *work) = schedule.problem.costs, _step_loads(schedule).T
+    terms = np.column_stack([latency, *costs.resource_seconds(*work)])
+    terms[np.diff(schedule.step_start) > 0, 3] += costs.step_time
+    return terms
+
+
+def _step_loads(schedule: Schedule, traced: Traced | None = None) -> Floats:
+    """A row for each step, with the arguments of `Costs.step_seconds` as its columns."""
     problem, ways, group = schedule.problem, schedule.ways, schedule.group
     traced, nodes, capacity = traced or trace(problem, ways), ways.nodes, problem.network.capacity
     if group:  # the links of one orbit are loaded alike, and so are its ranks
         traced = traced._replace(links=np.append(group.link_orbit, np.int32(-1))[traced.links])
         nodes, capacity = group.leader[nodes].astype(np.int32), group.orbit_capacity
-    terms = _busiest(
+    return _busiest(
         schedule.step_start,
         schedule.way,
         schedule.reduces,
@@ -49,9 +59,6 @@ def step_costs(schedule: Schedule, traced: Traced | None = None) -> Floats:
         len(problem.network.ids),
         problem.costs.tree_efficiency,
     )
-    terms *= [1.0, 1.0, problem.costs.gamma, problem.costs.overhead]
-    terms[:, 3] += problem.costs.step_time * (np.diff(schedule.step_start) > 0)
-    return terms
 
 
 def transfer_bytes(schedule: Schedule) -> Floats:

@@ -1,8 +1,9 @@
-"""The constants of the cost model."""
+"""The cost model: its constants, and the formula for the seconds of one step."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from synth.model.cluster import Cluster
 from synth.model.profile import TIMES, Profile
@@ -10,6 +11,9 @@ from topologies.network import Network
 from topologies.support.errors import InputError, quoted
 from topologies.support.files import FilePath
 from topologies.support.units import Quantity, parse_time
+
+Amount = Any
+"""A number, or an array that has one for each step."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,28 @@ class Costs:
         times = {name: parse_time(value, name) for name, value in values if value is not None}
         costs = cls(**times, given=tuple(times))  # type: ignore[arg-type]
         return costs if profile is None else costs.under(profile, network)
+
+    def step_seconds(
+        self, latency: Amount, link_seconds: Amount = 0.0, added_bytes: Amount = 0.0, messages: Amount = 0.0
+    ) -> Amount:
+        """The cost of a step that is not empty. A schedule costs the sum of its steps, and `launch_time`.
+
+        `latency` is the seconds of the step's slowest route, `link_seconds` the time that its busiest link
+        takes for its bytes, `added_bytes` the most that a rank adds, and `messages` the most that one sends.
+        """
+        return latency + self.step_time + self.busy_seconds(link_seconds, added_bytes, messages)
+
+    def busy_seconds(
+        self, link_seconds: Amount = 0.0, added_bytes: Amount = 0.0, messages: Amount = 0.0
+    ) -> Amount:
+        """The part of `step_seconds` for which links, adders and senders work. They take turns."""
+        return sum(self.resource_seconds(link_seconds, added_bytes, messages))
+
+    def resource_seconds(
+        self, link_seconds: Amount = 0.0, added_bytes: Amount = 0.0, messages: Amount = 0.0
+    ) -> tuple[Amount, Amount, Amount]:
+        """The seconds of a link, an adder and a sender: the bandwidth, reduction and overhead terms."""
+        return link_seconds, self.gamma * added_bytes, self.overhead * messages
 
     def under(self, source: Profile | FilePath, network: Network) -> Costs:
         """The constants of the profile `source` on `network`, except for the times that the user has set."""

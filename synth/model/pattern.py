@@ -8,6 +8,7 @@ computed for the blocks that are asked about, since an AlltoAll may have hundred
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -80,6 +81,32 @@ class Pattern:
     def deliveries(self) -> int:
         """About how many times a whole block must arrive somewhere."""
         return self.n * self.buffer_blocks
+
+    @property
+    def least_added(self) -> float:
+        """The bytes that the busiest rank adds, if all ranks share the work and no switch helps."""
+        return self.size * (self.n - 1) / self.n if self.summed else 0.0
+
+    def holders_of(self, block: int) -> Ints:
+        """The positions that hold `block`, or a value of it, at the start."""
+        return self._positions(self.holder(np.array([block])))
+
+    def wanters_of(self, block: int) -> Ints:
+        """The positions that must hold `block` at the end."""
+        return self._positions(self.wanter(np.array([block])))
+
+    def is_sum(self, block: int) -> bool:
+        """Whether the sum of the holders' values of `block` is wanted."""
+        return self.summed
+
+    def record(self) -> dict[str, Any]:
+        """The collective with its sizes and its root, as files have them."""
+        sizes = {"size": self.size}
+        if self.collective.takes_sizes:
+            sizes = {"sizes": (self.block_bytes if self.sizes is None else self.sizes).tolist()}
+        return {"collective": str(self.collective), **sizes} | (
+            {"root": self.root} if self.collective.rooted else {}
+        )
 
     def holder(self, block: Ints) -> Ints:
         """The position that holds each of these blocks at the start, `EVERYONE`, or `LISTED`."""
@@ -158,6 +185,9 @@ class Pattern:
         if self.interchangeable:
             return block
         return self.block_of(position[row, self.holder(block)], position[row, block % self.n])
+
+    def _positions(self, position: Ints) -> Ints:
+        return np.arange(self.n) if position[0] == EVERYONE else position[position != NOBODY]
 
     def _position(self, who: Who, block: Ints) -> Ints:
         if who is Who.ROW:

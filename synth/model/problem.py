@@ -88,6 +88,11 @@ class Problem:
         return position
 
     @property
+    def pays_to_add(self) -> bool:
+        """Whether a schedule has a reduction term: the collective sums, and adding takes time."""
+        return self.pattern.summed and self.costs.gamma > 0
+
+    @property
     def bus_factor(self) -> float:
         return self.collective.bus_factor(self.n)
 
@@ -128,14 +133,7 @@ class Problem:
 
     def record(self) -> dict[str, Any]:
         """The collective and its sizes, as files have them."""
-        record: dict[str, Any] = {"collective": str(self.collective)}
-        if self.listed and self.collective is Listed.PATTERN:
-            record["blocks"] = self.listed.entries()
-        elif self.collective.takes_sizes:
-            record["sizes"] = (self.pattern.block_bytes if self.sizes is None else self.sizes).tolist()
-        else:
-            record["size"] = self.size
-        return record | ({"root": self.root} if self.collective.rooted else {})
+        return self.pattern.record()
 
 
 def pose(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -68,10 +68,11 @@ class ListedPayments:
         distance[senders] = self.spanning.relayed(group).cheapest(weight, group[senders], group)
         return _farthest(distance, pattern.holders, pattern.lacking, pattern.adds)
 
-    def payment(self, prices: Floats) -> float:
-        """The sum over all bytes of all groups."""
+    def payment(self, prices: Floats, groups: Iterable[tuple[Ints, int]] | None = None) -> float:
+        """What all bytes pay at `prices`: in every group, or in `groups`, each with its number of copies."""
+        groups = ((group, 1) for group in self.problem.groups) if groups is None else groups
         return float(
-            sum(self.per_byte(prices, group) @ self.pattern.lengths for group in self.problem.groups)
+            sum(copies * self.per_byte(prices, group) @ self.pattern.lengths for group, copies in groups)
         )
 
     def per_byte(self, prices: Floats, group: Ints) -> Floats:
@@ -135,11 +136,6 @@ def fewest_routes(problem: Problem, pattern: BlockPattern) -> int:
             most, _farthest(np.ascontiguousarray(depth), pattern.holders, pattern.lacking, pattern.adds).max()
         )
     return int(most)
-
-
-def least_additions(pattern: BlockPattern) -> float:
-    """The bytes that the busiest rank adds, if all share the work."""
-    return float((pattern.adds * (pattern.holders.counts - 1)) @ pattern.lengths) / pattern.n
 
 
 def _merged(into: Floats, vertex: Ints) -> Floats:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from synth.checks.certificate.listed import ListedPayments, least_additions
+from synth.checks.certificate.listed import ListedPayments
 from synth.checks.certificate.payment import PaymentOracle
 from synth.checks.certificate.sparse import SparsePayments, distinct_groups, is_large
 from synth.model.collective import Who
@@ -56,11 +56,7 @@ def bandwidth_term(problem: Problem, prices: Floats) -> float:
         return 0.0
     prices = prices / prices.max()
     oracle = _payments(plainest(problem))
-    paid = (
-        oracle.payment(prices)
-        if isinstance(oracle, ListedPayments)
-        else oracle.payment(prices, distinct_groups(oracle.problem, prices))
-    )
+    paid = oracle.payment(prices, distinct_groups(oracle.problem, prices))
     return paid / float((prices * problem.network.capacity).sum())
 
 
@@ -71,15 +67,13 @@ def _payments(problem: Problem) -> PaymentOracle | ListedPayments:
 
 
 def _reduction_term(problem: Problem) -> float:
-    if not problem.pattern.summed or problem.network.reduces.any():
+    if problem.network.reduces.any():
         return 0.0
-    if problem.listed:
-        return problem.costs.gamma * least_additions(problem.listed)
-    return problem.costs.gamma * problem.size * (problem.n - 1) / problem.n
+    return float(problem.costs.busy_seconds(added_bytes=problem.pattern.least_added))
 
 
 def _overhead_term(problem: Problem) -> float:
     others = int(problem.pattern.receivers.max())
     if problem.pattern.wanted_by is Who.ROOT or problem.network.multicast.any():
         others = min(others, 1)
-    return problem.costs.overhead * others.bit_length()
+    return float(problem.costs.busy_seconds(messages=others.bit_length()))

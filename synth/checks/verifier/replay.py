@@ -198,9 +198,9 @@ def _broken_rule(
 def _wrong_result(schedule: Schedule, messages: MessageTable, batch: Batch, piece: int, rank: int) -> str:
     """Follow one piece again, now with sets of contributors, to find the addition that spoils a result."""
     problem, chunk, who = schedule.problem, batch.chunk[piece], name(schedule, rank)
-    blocks, block = problem.listed, chunk // schedule.slices
-    holders = problem.groups[:, blocks.holders.row(block)] if blocks else problem.groups
-    if not (blocks.sums[block] if blocks else problem.pattern.summed):
+    block = chunk // schedule.slices
+    holders = problem.groups[:, problem.pattern.holders_of(block)]
+    if not problem.pattern.is_sum(block):
         return f"after the last step {who} lacks chunk {chunk}: no transfer delivers it"
     # Each node holds a bit for each contributor, and the message and contributor of its first double count.
     held: dict[int, tuple[int, tuple[int, int] | None]] = dict.fromkeys(

@@ -1,7 +1,7 @@
 """From a plan to its exact cost, and to its schedule."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -75,69 +75,88 @@ class Planner:
         """The model's cost; infinite if the plan cannot run, or once it is seen not to be `below`."""
         if plan is None:
             return math.inf
-        total = self.problem.costs.launch_time
-        for step in _heaviest_first(plan):
-            latency, uses = self._uses(step)
-            total += step.round.turns * (latency + sum(use.peak * factor for use, factor in uses))
+        costs = self.problem.costs
+        total = costs.launch_time
+        for step in _with_traffic(plan):
+            total += step.round.turns * costs.step_seconds(*self._peaks(step))
             if total >= below:
                 return math.inf
         return total
 
     def line(self, plan: Routed) -> tuple[float, float]:
         """The seconds that do not depend on the size, and those that are in proportion to it."""
-        fixed, scaled = self.problem.costs.launch_time, 0.0
-        for step in plan.steps:
-            latency, uses = self._uses(step)
-            bandwidth, reduction, overhead = (use.peak * factor for use, factor in uses)
-            fixed += step.round.turns * (latency + overhead)
-            scaled += step.round.turns * (bandwidth + reduction)
+        costs = self.problem.costs
+        fixed, scaled = costs.launch_time, 0.0
+        for step in _with_traffic(plan):
+            latency, link_seconds, added_bytes, messages = self._peaks(step)
+            fixed += step.round.turns * costs.step_seconds(latency, messages=messages)
+            scaled += step.round.turns * costs.busy_seconds(link_seconds, added_bytes)
         return fixed, scaled
 
     def floor(self, plan: Routed, below: float) -> float:
-        """No pipeline of the plan costs less, without `launch_time`. The sum stops at `below`."""
-        network = self.problem.network
-        busy = [np.zeros(len(network.src)), np.zeros(len(network.ids)), np.zeros(len(network.ids))]
-        latencies, peaks = 0.0, [0.0] * 3
-        for step in _heaviest_first(plan):
-            latency, uses = self._uses(step)
-            latencies += step.round.turns * latency
-            for term, (where, seconds) in enumerate(self._seconds(step, uses)):
-                busy[term][where] += step.round.turns * seconds
-                peaks[term] = busy[term][where].max(initial=peaks[term])
-            if latencies + sum(peaks) >= below:
+        """Seconds that every pipeline of `plan` costs, without `launch_time`. The sum stops at `below`."""
+        network, costs = self.problem.network, self.problem.costs
+        totals = [np.zeros(len(network.src)), np.zeros(len(network.ids)), np.zeros(len(network.ids))]
+        waiting, peaks = 0.0, [0.0] * 3
+        for step in _with_traffic(plan):
+            waiting += step.round.turns * self._idle_seconds(step)
+            for term, (where, amounts) in enumerate(self._loads(step)):
+                totals[term][where] += step.round.turns * amounts
+                peaks[term] = totals[term][where].max(initial=peaks[term])
+            if waiting + costs.busy_seconds(*peaks) >= below:
                 break
-        return latencies + sum(peaks)
+        return float(waiting + costs.busy_seconds(*peaks))
 
     def profile(self, plan: Routed) -> tuple[Floats, list[Term]]:
-        """Each step's latency with `step_time`, and the other three terms by link or rank."""
+        """Each step's latency with `step_time`, and the seconds of each link, adder and sender in it."""
         turns = np.array([step.round.turns for step in plan.steps])
-        latency, uses = zip(*map(self._uses, plan.steps), strict=True)
-        seconds = zip(*map(self._seconds, plan.steps, uses), strict=True)
-        terms = [Term.of(s, turns, scaled) for s, scaled in zip(seconds, (True, True, False), strict=True)]
-        return np.repeat(latency, turns), terms
+        terms = [
+            Term.of(uses, turns, scaled)
+            for uses, scaled in zip(
+                zip(*map(self._seconds, plan.steps), strict=True), (True, True, False), strict=True
+            )
+        ]
+        return np.repeat([self._idle_seconds(step) for step in plan.steps], turns), terms
 
-    def _uses(self, step: RoutedRound) -> tuple[float, list[tuple[Use, float]]]:
-        """A step's latency with `step_time`, and for each other term a use with its factor to seconds."""
+    def _idle_seconds(self, step: RoutedRound) -> float:
+        """What one turn of a round costs however little it carries."""
+        load = step.router.load(step.round)
+        return self.problem.costs.step_seconds(load.latency) if load.routes else 0.0
+
+    def _uses(self, step: RoutedRound) -> list[tuple[Use, float]]:
+        """The use of links, adders and senders, each with its factor to seconds, bytes and messages."""
         load, scale = step.router.load(step.round), step.round.scale
         # A round that has any switch tree is priced as if all its transfers were trees.
         trees = step.round.multicast and load.transfers[0].amount.sum() < load.routes
-        return load.latency + self.problem.costs.step_time * bool(load.routes), [
+        return [
             (load.seconds, scale / self.problem.costs.tree_efficiency if trees else scale),
-            (load.weight[not step.backwards], scale * self.problem.costs.gamma * step.reduces),
-            (load.transfers[step.backwards], self.problem.costs.overhead),
+            (load.weight[0 if step.backwards else 1], scale if step.reduces else 0.0),
+            (load.transfers[1 if step.backwards else 0], 1.0),
         ]
 
-    def _seconds(self, step: RoutedRound, uses: Sequence[tuple[Use, float]]) -> list[tuple[Ints, Floats]]:
-        """For each term, the problem's links or nodes and their seconds."""
-        (links, seconds), *others = ((use.where, use.amount * factor) for use, factor in uses)
+    def _peaks(self, step: RoutedRound) -> list[float]:
+        """The arguments of `Costs.step_seconds` for one turn of a round."""
+        return [
+            step.router.load(step.round).latency,
+            *(use.peak * factor for use, factor in self._uses(step)),
+        ]
+
+    def _loads(self, step: RoutedRound) -> list[tuple[Ints, Floats]]:
+        """The problem's links with their seconds, and its ranks with their bytes added and their messages."""
+        (links, seconds), *others = ((use.where, use.amount * factor) for use, factor in self._uses(step))
         # On the reversed network, links in order of (dst, src) are the problem's own in order of (src, dst).
         return [(links if step.backwards else self.forward.by_head[links], seconds), *others]
+
+    def _seconds(self, step: RoutedRound) -> list[tuple[Ints, Floats]]:
+        """The links, adders and senders of one turn of a round, with their seconds."""
+        resources, amounts = zip(*self._loads(step), strict=True)
+        return list(zip(resources, self.problem.costs.resource_seconds(*amounts), strict=True))
 
     def direct_floor(self) -> float:
         """No step in which every rank sends a block to every other costs less."""
         problem = self.problem
-        fixed = problem.costs.overhead * (problem.n - 1) + problem.costs.step_time + problem.costs.launch_time
-        return problem.size / problem.n * self.forward.all_pairs_floor + fixed
+        link_seconds = problem.size / problem.n * self.forward.all_pairs_floor
+        return problem.costs.launch_time + problem.costs.step_seconds(0, link_seconds, messages=problem.n - 1)
 
     def build(self, plan: Routed) -> Schedule:
         tables, steps, first = [Ways.of([])], [], 0
@@ -152,5 +171,7 @@ class Planner:
         return schedule_of(self.problem, plan.slices, Ways.concatenate(tables), steps, axes)
 
 
-def _heaviest_first(plan: Routed) -> list[RoutedRound]:
-    return sorted(plan.steps, key=lambda step: -step.round.scale)
+def _with_traffic(plan: Routed) -> Iterator[RoutedRound]:
+    """The rounds of `plan` that are not empty, the heaviest first. Each is routed only when it is reached."""
+    steps = sorted(plan.steps, key=lambda step: -step.round.scale)
+    return (step for step in steps if step.router.load(step.round).routes)

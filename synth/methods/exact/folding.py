@@ -38,7 +38,7 @@ class DemandFolding(Orbits):
     @cached_property
     def seconds_per_byte(self) -> Floats:
         """The time that one resource of each orbit spends on a byte."""
-        seconds = np.full(len(self.resource_count), self.problem.costs.gamma)
+        seconds = np.full(len(self.resource_count), self.problem.costs.busy_seconds(added_bytes=1.0))
         seconds[self.link_orbit] = 1 / self.problem.network.capacity
         return seconds
 

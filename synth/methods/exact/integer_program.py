@@ -200,9 +200,9 @@ class _ChunkProgram:
             used = self.program.variable()
             for variable in variables:
                 self.program.require([(variable, 1), (used, -1)], most=0)
-            latency[move.step, used][used] = self.folding.trace(move)[1] + self.problem.costs.step_time
+            latency[move.step, used][used] = self.problem.costs.step_seconds(self.folding.trace(move)[1])
             for sender in {route[0] for route in move.routes}:
-                sends[move.step, sender][used] = self.problem.costs.overhead
+                sends[move.step, sender][used] = self.problem.costs.busy_seconds(messages=1)
         self._peaks(latency)
         self._peaks(sends)
 

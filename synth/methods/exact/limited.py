@@ -9,7 +9,6 @@ import numpy as np
 
 from solvers.budget import Budget
 from synth.bounds import Bound, best_bound
-from synth.checks.certificate.listed import fewest_routes
 from synth.checks.certificate.timed import fewest_steps
 from synth.checks.certificate.timed.hops import HopCosts
 from synth.checks.step_bound import MOST_STEPS, small
@@ -21,6 +20,7 @@ from synth.model.cost import cost
 from synth.model.errors import Impossible
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
+from topologies.support.units import counted
 
 _MOST_LPS = 30
 _USUAL_STEPS = 12  # beyond this many the LP seldom ends in time, and the engine is near the bound
@@ -66,10 +66,8 @@ def improve(
 
 def require_steps(problem: Problem, steps: int, budget: Budget) -> None:
     """Raise `Impossible` if it can be shown that no schedule has so few steps."""
-    plural = f"{steps} step{'s' * (steps != 1)}"
-    if steps < (
-        fewest := fewest_routes(problem, problem.listed) if problem.listed else fewest_steps(problem)
-    ):
+    plural = counted(steps, "step")
+    if steps < (fewest := fewest_steps(problem)):
         raise Impossible(
             f"no {problem.collective} fits in {plural}: some data needs {fewest} routes, one after another"
         )
@@ -97,7 +95,7 @@ def _useful_steps(solver: ExactSolver, fewest: int, max_steps: int | None, start
     """Each step has a latency, so a schedule that beats `start` has only so many."""
     steps = max_steps or max(len(start) if start else 0, 2 * fewest) + 1
     problem, terms = solver.problem, solver.bound.terms
-    if start and (quickest := solver.latencies.hop.min() + problem.costs.overhead + problem.costs.step_time):
+    if start and (quickest := problem.costs.step_seconds(solver.latencies.hop.min(), messages=1)):
         spare = cost(start) - terms.bandwidth - terms.reduction - problem.costs.launch_time
         steps = min(steps, max(len(start), math.floor(spare / quickest)))
     return min(steps, max(_USUAL_STEPS, 2 * fewest, len(start) if start else 0))

@@ -27,7 +27,7 @@ class Rounding:
     ) -> None:
         self.demands, self.problem = folding.demands, folding.problem
         self.plans = plans = unfold(folding, shares)
-        self.gamma = self.problem.costs.gamma * with_reduction
+        self.with_reduction = with_reduction
 
         sizes = np.diff(plans.link_start)[plans.way]
         links = plans.links[spans(plans.link_start[plans.way], sizes)]
@@ -79,4 +79,5 @@ class Rounding:
         loads = np.bincount(self._links, sizes[self._loading], steps * len(network.src))
         reduced = np.bincount(self._reducers, sizes[plans.plan] * plans.reduces, steps * len(network.ids))
         busiest = (loads.reshape(steps, -1) / network.capacity).max(axis=1)
-        return float((busiest + self.gamma * reduced.reshape(steps, -1).max(axis=1)).sum())
+        added = reduced.reshape(steps, -1).max(axis=1) if self.with_reduction else 0.0
+        return float(self.problem.costs.busy_seconds(busiest, added).sum())

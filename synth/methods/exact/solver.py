@@ -67,7 +67,7 @@ class ExactSolver:
 
     def balanced(self, packing: TimedPacking, most_slices: int | None, budget: Budget) -> Schedule | None:
         """For a collective that reduces: the least sum of bandwidth and reduction terms in the same caps."""
-        if not (self.problem.pattern.summed and self.problem.costs.gamma and packing.settled):
+        if not (self.problem.pays_to_add and packing.settled):
             return None
         reduced = self.packer.pack(packing.caps, budget.share(0.7), with_reduction=True)
         return self.schedule_of(reduced, most_slices, budget) if reduced else None

@@ -13,7 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from solvers.budget import Budget
-from solvers.segments import Term, best_segments, pipeline_cost
+from solvers.segments import Term, best_segments, pipeline_loads
 from synth.bounds import Bound
 from synth.bounds.cuts import partitions
 from synth.methods.folded.breadth_first import BreadthFirst, NoRoute
@@ -78,9 +78,9 @@ def folded_schedule(
 def _plans(problem: Problem, generators: Ints, seed: int) -> Iterator[BreadthFirst]:
     """With and without switch trees: all levels that nest, each level alone, and none."""
     network, ranks = problem.network, problem.groups[0]
-    found = {renumbered(parts[ranks]).tobytes(): parts for parts in partitions(network)}
+    distinct = {renumbered(parts[ranks]).tobytes(): parts for parts in partitions(network)}
     counted = sorted(
-        ((len(np.unique(parts[ranks])), parts) for parts in found.values()), key=lambda pair: pair[0]
+        ((len(np.unique(parts[ranks])), parts) for parts in distinct.values()), key=lambda pair: pair[0]
     )
     levels = [parts for count, parts in counted if 1 < count < len(ranks) and not problem.pattern.unicast]
     nested: list[Ints] = []
@@ -88,7 +88,8 @@ def _plans(problem: Problem, generators: Ints, seed: int) -> Iterator[BreadthFir
         if not nested or np.array_equal(nested[-1][parts], nested[-1]):
             nested.append(parts)
     able = not problem.pattern.unicast and bool((network.multicast | network.reduces).any())
-    for chain in [nested] * (len(nested) > 1) + [[parts] for parts in levels] + [[]]:
+    chains = [nested] if len(nested) > 1 else []
+    for chain in [*chains, *([parts] for parts in levels), []]:
         for switch_trees in (True, False) if able else (False,):
             yield BreadthFirst(problem, generators, chain, switch_trees, seed)
 
@@ -122,7 +123,7 @@ class _Draft:
 
     @property
     def cost(self) -> float:
-        return pipeline_cost(*self._stages, self.sizes) + self.plan.problem.costs.launch_time
+        return self._seconds(self.sizes) + self.plan.problem.costs.launch_time
 
     def score(self, sizes: Sequence[int]) -> float:
         """The cost of segments in these proportions, raised by a charge for the size of the schedule."""
@@ -130,7 +131,7 @@ class _Draft:
         if not self.limits.allow(len(self.segment) + len(sizes) - 1, slices):
             return math.inf
         charge = _PER_DOUBLING * math.log2(slices) + _PER_BYTE * self._file_bytes * len(sizes)
-        return pipeline_cost(*self._stages, sizes) * (1 + charge)
+        return self._seconds(sizes) * (1 + charge)
 
     def file_bytes_at(self, slices: int) -> float:
         """About the size of one segment's transfers with other slices, whose ranges or routes multiply."""
@@ -142,17 +143,25 @@ class _Draft:
         nodes = np.diff(part.ways.route_start[part.ways.way_start])[part.way].sum()
         return float(40 * len(part.way) + 9 * nodes + 18 * len(self.segment.unfolding.block_moves[1].way))
 
+    def _seconds(self, sizes: Sequence[int]) -> float:
+        """The cost of segments in the proportions of `sizes`, without the launch."""
+        stage_latency, terms = self._stages
+        latency, *peaks = pipeline_loads(stage_latency, list(terms.values()), sizes)
+        return float(
+            self.plan.problem.costs.step_seconds(latency, **dict(zip(terms, peaks, strict=True))).sum()
+        )
+
     @cached_property
-    def _stages(self) -> tuple[Floats, list[Term]]:
-        """Each step's latency, and the seconds that it takes of each orbit: of links, adders and senders."""
+    def _stages(self) -> tuple[Floats, dict[str, Term]]:
+        """Each stage's latency, and its load on each orbit by the name that `Costs.step_seconds` gives it."""
         problem, part, group = self.plan.problem, self.segment.representatives, self.segment.unfolding.group
         ways, traced, size = part.ways, trace(problem, part.ways), transfer_bytes(part)
         step = np.arange(len(part)).repeat(np.diff(part.step_start))
 
-        def term(transfer: Ints, resource: Ints, seconds: Floats, scaled: bool = True) -> Term:
+        def term(transfer: Ints, resource: Ints, amounts: Floats, scaled: bool = True) -> Term:
             resource = renumbered(resource)
             cells = np.bincount(
-                resource * len(part) + step[transfer], seconds, (resource.max() + 1) * len(part)
+                resource * len(part) + step[transfer], amounts, (resource.max() + 1) * len(part)
             )
             return Term.dense(cells.reshape(-1, len(part)).astype(float))._replace(scaled=scaled)
 
@@ -162,12 +171,12 @@ class _Draft:
         link, transfer = traced.links[spans(entries[part.way], lengths)], np.arange(len(step)).repeat(lengths)
         orbit, transfer = group.link_orbit[link[link >= 0]], transfer[link >= 0]
         carried = np.where(counts > 1, size / problem.costs.tree_efficiency, size)
-        terms = [term(transfer, orbit, carried[transfer] / group.orbit_capacity[orbit])]
-        if problem.costs.gamma and len(adding := np.flatnonzero(part.reduces)):
+        terms = {"link_seconds": term(transfer, orbit, carried[transfer] / group.orbit_capacity[orbit])}
+        if len(adding := np.flatnonzero(part.reduces)):
             adder = group.leader[ways.receivers[ways.way_start[part.way[adding]]]]
-            terms.append(term(adding, adder, problem.costs.gamma * size[adding]))
+            terms["added_bytes"] = term(adding, adder, size[adding])
         if problem.costs.overhead:  # a tree that forks is one message
             transfer = np.arange(len(step)).repeat(counts)
-            seconds = problem.costs.overhead / np.where(traced.joins[part.way], 1, counts)[transfer]
-            terms.append(term(transfer, group.leader[ways.senders[route]], seconds, scaled=False))
-        return step_costs(self.segment)[:, 0] + problem.costs.step_time, terms
+            messages = 1 / np.where(traced.joins[part.way], 1, counts)[transfer]
+            terms["messages"] = term(transfer, group.leader[ways.senders[route]], messages, scaled=False)
+        return step_costs(self.segment)[:, 0], terms

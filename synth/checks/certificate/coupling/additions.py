@@ -33,7 +33,7 @@ def join_curve(problem: Problem, fabric: Fabric) -> Curve:
     n, network = problem.n, problem.network
     fan_in = min(fabric.widest_tree(joining=True), n - 1)
     if fan_in == 1:
-        return lambda times: np.full(len(times), problem.costs.gamma * problem.size * (n - 1) / n)
+        return lambda times: np.full(len(times), problem.costs.gamma * problem.pattern.least_added)
     sends = n if problem.pattern.to_all else n - 1
     additions = math.ceil(sends / fan_in) - (sends - (n - 1))
     capacity = network.capacity[fabric.members[network.src]].sum() / len(problem.groups)

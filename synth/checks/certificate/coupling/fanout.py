@@ -74,7 +74,7 @@ class Fanout:
         """The fixed cost of each class of step, and its rate on the channel."""
         latencies = latency_classes([channel])
         rates = channel.rates(latencies, self.columns)[:, np.minimum(self.sends, self.columns) - 1]
-        messages = self.problem.costs.step_time + self.problem.costs.overhead * self.sends
+        messages = self.problem.costs.step_seconds(0.0, messages=self.sends)
         return (1 - _MULTIPLIERS) * latencies[:, None] + messages, rates
 
     def _cheapest(self, fixed: Floats, seconds: Floats) -> Floats:

@@ -42,7 +42,7 @@ class _Classes:
         self.latencies = latencies[(latencies >= fabric.opens.min()) & (latencies < np.inf)]
         # In the reversed network, a limit on sends would be one on receives.
         self.columns = fabric.columns if problem.costs.overhead and not problem.pattern.inward else 1
-        self.messages = problem.costs.step_time + problem.costs.overhead * np.arange(1, self.columns + 1)
+        self.messages = problem.costs.step_seconds(0.0, messages=np.arange(1, self.columns + 1))
         self.costs = self.latencies[:, None] + self.messages
 
     def rate(self, channels: list[Channel]) -> Floats:

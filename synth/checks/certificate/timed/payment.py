@@ -6,6 +6,7 @@ pay, so the bandwidth term is at least what the collective pays when every byte 
 
 import numpy as np
 
+from synth.checks.certificate.listed import fewest_routes
 from synth.checks.certificate.payment import PaymentOracle
 from synth.checks.certificate.timed.hops import HopCosts, mirrored
 from synth.checks.certificate.timed.paths import cheapest_paths, shared_paths
@@ -40,7 +41,9 @@ def scaled(problem: Problem, prices: Floats) -> Floats:
 
 
 def fewest_steps(problem: Problem) -> int:
-    """The most routes that any data needs in a row. For all but AllReduce that many steps suffice."""
+    """The most routes that any data needs in a row. No schedule has fewer steps."""
+    if problem.listed:
+        return fewest_routes(problem, problem.listed)
     network, oracle = problem.network, PaymentOracle(problem)
     sends = problem.pattern.receivers > 0
     if not sends.any() or network.forwards[problem.groups].all():
