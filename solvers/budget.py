@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
+from functools import cache
 
 from numba.core import event
 
@@ -27,7 +28,7 @@ class _Clock(event.Listener):
     def on_end(self, _: object) -> None:
         if self.depth == 1:
             self.lost += time.monotonic() - self.stopped_at
-        self.depth -= 1
+        self.depth = max(self.depth - 1, 0)  # another thread may have begun before the clock listened
         if self.waiting and self.lost > 3:
             notify, self.waiting = self.waiting, None
             notify("compiling the inner loops, which only a first run does and no time limit counts")
@@ -37,11 +38,17 @@ class _Clock(event.Listener):
 
 
 _CLOCK = _Clock()
-event.register("numba:compile", _CLOCK)
+
+
+@cache
+def _watch_compiling() -> None:
+    """Have numba tell the clock when it compiles, from the first budget on."""
+    event.register("numba:compile", _CLOCK)
 
 
 def tell_of_compiling(notify: Progress) -> None:
     """Have `notify` called once, if compiling takes more than a moment."""
+    _watch_compiling()
     _CLOCK.waiting = notify if _CLOCK.lost <= 3 else None
 
 
@@ -53,6 +60,7 @@ class Budget:
     """
 
     def __init__(self, seconds: float = math.inf, progress: Progress | None = None) -> None:
+        _watch_compiling()
         self._deadline = _CLOCK.now() + seconds
         self._progress = progress
         self._whole: Budget | None = None

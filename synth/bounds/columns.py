@@ -10,24 +10,24 @@ from synth.checks.certificate.payment import PaymentOracle, edge_costs
 from synth.checks.certificate.routes import Routes, search
 from synth.checks.certificate.trees import arborescences, spanning_tree
 from synth.model.problem import Problem
-from synth.model.symmetry import link_reversal, problem_symmetry
+from synth.model.symmetry import link_reversal
 from topologies.support.compiled import Bools, Floats, Ints, compiled
 from topologies.support.filling import filled
+from topologies.symmetry import Symmetry
 
 ENTRIES = 400_000  # of one set of columns: beyond this, sources or groups share theirs
 
 
 class ColumnOracle:
-    """The packing LP of a problem, folded by symmetry: the links of one `orbit` share a price.
+    """The packing LP of a problem, folded by its `symmetry`: the links of one `orbit` share a price.
 
     Where switches multicast or reduce, a tree pays only for its legs. The LP leaves out that a byte also pays
     for the most expensive route that it must take, which the bounds from cuts cover.
     `work` estimates the nanoseconds of one call of `loads`.
     """
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, symmetry: Symmetry) -> None:
         self._problem, self._payments = problem, PaymentOracle(problem)
-        symmetry = problem_symmetry(problem)
         orbits, reverse = symmetry.link_orbits, link_reversal(problem)
         if reverse is not None:
             orbits = np.minimum(orbits, orbits[reverse])

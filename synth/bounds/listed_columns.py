@@ -15,6 +15,7 @@ from synth.model.blocks import BlockPattern, RankSets
 from synth.model.problem import Problem
 from topologies.support.compiled import Bools, Floats, Ints, compiled
 from topologies.support.filling import filled
+from topologies.symmetry import Symmetry
 
 _SHORTER = 1e-7  # is added to each price, so that no tree wanders over free links
 
@@ -25,8 +26,8 @@ class ListedOracle(ColumnOracle):
     So it has the checker evaluate the prices that it is asked about, and keeps the best.
     """
 
-    def __init__(self, problem: Problem, pattern: BlockPattern) -> None:
-        super().__init__(problem)
+    def __init__(self, problem: Problem, pattern: BlockPattern, symmetry: Symmetry) -> None:
+        super().__init__(problem, symmetry)
         self._pattern, self._listed = pattern, ListedPayments(problem, pattern)
         shapes, hubs = self._listed.shapes, problem.n + len(self._listed.switches)
         self.commodities = min(

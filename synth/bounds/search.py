@@ -72,8 +72,10 @@ def best_bound(
         return replace(start, tight=True)
     if budget.expired:
         return start
-    problem_symmetry(problem, lambda: budget.expired)  # the oracle would search for it with no deadline
-    oracle = ListedOracle(problem, problem.listed) if problem.listed else ColumnOracle(problem)
+    symmetry = problem_symmetry(problem, lambda: budget.expired)
+    oracle = (
+        ListedOracle(problem, problem.listed, symmetry) if problem.listed else ColumnOracle(problem, symmetry)
+    )
     allowed = _MOST_WORK * effort
     met = not small and upper <= lower * (1 + _goal(oracle.work * _USUAL_ROUNDS / allowed))
     if met or oracle.work > max(_LONGEST_CALL, allowed / 8):
@@ -101,6 +103,6 @@ def _multiplicative_weights(search: PriceSearch, part: float, budget: Budget) ->
         search.update_weights()
         if search.rounds >= 16 and search.rounds.bit_count() == 1:
             search.round_to_cuts(budget)
-        budget.report(f"bound within {search.gap:.1%} of the LP's optimum")
+        budget.report("improving the lower bound")
     if search.rounds and search.gap > EXACT:
         search.round_to_cuts(budget)

@@ -9,14 +9,26 @@ from typing import Any
 import click
 
 from synth.cli.help import TASKS, Subcommand
+from synth.cli.output import warn
 from synth.cli.status import accidents, answers
 
 _COMMANDS = [name for names in TASKS.values() for name in names]
 
 
+class _Command(Subcommand):
+    def invoke(self, ctx: click.Context) -> Any:
+        if "time_limit" in ctx.params:  # it searches, so a first run has much to compile
+            from solvers.budget import tell_of_compiling
+            from synth.cli.precompiling import share_compiling
+
+            tell_of_compiling(warn)
+            share_compiling()
+        return super().invoke(ctx)
+
+
 def _command(name: str) -> Subcommand:
     declared = import_module(f"synth.cli.{name}").command
-    return Subcommand(name, callback=declared.callback, params=declared.params, help=declared.help)
+    return _Command(name, callback=declared.callback, params=declared.params, help=declared.help)
 
 
 class _Commands(click.Group):

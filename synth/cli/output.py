@@ -82,11 +82,6 @@ def gain_text(gain: float) -> str:
 
 def progress() -> Callable[[str], None]:
     """A progress callback that stays silent on short work, and prints a line every two seconds at most."""
-    from solvers.budget import tell_of_compiling
-    from synth.cli.precompiling import share_compiling
-
-    tell_of_compiling(warn)
-    share_compiling()
     start = last = time.monotonic()
 
     def show(text: str) -> None:

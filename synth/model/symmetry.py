@@ -7,14 +7,16 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from synth.model.blocks import BlockPattern
+from synth.model.pattern import Pattern
 from synth.model.problem import Problem
 from topologies.support.compiled import Floats, Ints
-from topologies.symmetry import Symmetry, free_generators, free_group, symmetry
+from topologies.symmetry import Symmetry, SymmetrySearch, free_generators, free_group
 from topologies.symmetry.graph import Arcs, classes
 
 _MOST_ELEMENTS = 256  # of a group that is listed although it fixes ranks
 
-_SYMMETRIES: WeakKeyDictionary[Problem, Symmetry] = WeakKeyDictionary()
+# Neither holds a result that a deadline has cut short, so what a caller gets depends on its own time alone.
+_SEARCHES: WeakKeyDictionary[Problem, SymmetrySearch] = WeakKeyDictionary()
 _FREE_GROUPS: WeakKeyDictionary[Problem, Ints] = WeakKeyDictionary()
 
 
@@ -63,33 +65,44 @@ class Orbits:
 
 
 def problem_symmetry(problem: Problem, stop: Callable[[], bool] = bool) -> Symmetry:
-    """Generators and orbits. An automorphism may exchange groups, and change positions within one.
+    """The generators and orbits of `problem`'s automorphisms, which may exchange groups and positions.
 
-    The first call searches until `stop` returns true, and later calls return what it found.
+    If `stop` returns true, the orbits may be finer than need be, and the next call goes on from there.
     """
-    if problem not in _SYMMETRIES:
-        _SYMMETRIES[problem] = symmetry(
-            problem.network, _roles(problem), _blocks(problem), _sizes(problem), stop
-        )
-    return _SYMMETRIES[problem]
+    if problem not in _SEARCHES:
+        roles, sizes = _marks(problem)
+        _SEARCHES[problem] = SymmetrySearch(problem.network, roles, _groups(problem), sizes)
+    return _SEARCHES[problem].run(stop)
 
 
 def problem_free_group(problem: Problem, stop: Callable[[], bool] = bool) -> Ints:
-    """All elements of a group in which only the identity, the first row, fixes a rank of any group."""
+    """All elements of a group of `problem`'s automorphisms in which only the identity fixes a rank.
+
+    Row h has the image of each node, and the identity comes first. If `stop` returns true, the search ends
+    with the group that it has.
+    """
     if problem.sizes is not None and _one_of_a_kind(problem.sizes, len(problem.groups)):
         return np.arange(len(problem.network.ids), dtype=np.int32)[None, :]
-    if problem not in _FREE_GROUPS:
-        ranks, orbits = problem.groups.ravel(), problem_symmetry(problem, stop).node_orbits
-        _FREE_GROUPS[problem] = free_group(
-            problem.network, ranks, _blocks(problem), orbits, _sizes(problem), stop
-        )
-    return _FREE_GROUPS[problem]
+    if problem in _FREE_GROUPS:
+        return _FREE_GROUPS[problem]
+    stopped = False
+
+    def stop_and_note() -> bool:
+        nonlocal stopped
+        stopped = stopped or stop()
+        return stopped
+
+    ranks, orbits = problem.groups.ravel(), problem_symmetry(problem, stop_and_note).node_orbits
+    elements = free_group(problem.network, ranks, _groups(problem), orbits, _marks(problem)[1], stop_and_note)
+    if not stopped:
+        _FREE_GROUPS[problem] = elements
+    return elements
 
 
 def problem_free_generators(problem: Problem, stop: Callable[[], bool] = bool) -> tuple[Ints, int]:
-    """The generators and the order of such a group, which may be far too large to list."""
+    """The generators and the order of a group like `problem_free_group`, which may be too large to list."""
     ranks, orbits = problem.groups.ravel(), problem_symmetry(problem, stop).node_orbits
-    return free_generators(problem.network, ranks, _blocks(problem), orbits, _sizes(problem), stop)
+    return free_generators(problem.network, ranks, _groups(problem), orbits, _marks(problem)[1], stop)
 
 
 def problem_listed_group(problem: Problem) -> Ints:
@@ -150,13 +163,28 @@ def _one_of_a_kind(sizes: Floats, groups: int) -> bool:
     return groups == 1 and np.bincount(kinds).min() == 1
 
 
-def _roles(problem: Problem) -> Ints:
-    roles = (problem.group_of >= 0).astype(np.int64)
-    if problem.listed:
-        roles[problem.groups] += _listed_roles(problem.listed)[0]
-    else:
-        roles[problem.groups[:, problem.root]] += problem.collective.rooted
-    return roles
+def _marks(problem: Problem) -> tuple[Ints, Arcs | None]:
+    """A colour for each node, and coloured arcs between ranks, that a symmetry of the pattern must keep."""
+    roles, arcs = _listed_roles(problem.listed) if problem.listed else _named_roles(problem.pattern)
+    colours = np.zeros(len(problem.network.ids), np.int64)
+    colours[problem.groups] = 1 + roles
+    if arcs is None:
+        return colours, None
+    senders, receivers, kinds = arcs
+    groups = problem.groups
+    return colours, (groups[:, senders].ravel(), groups[:, receivers].ravel(), np.tile(kinds, len(groups)))
+
+
+def _named_roles(pattern: Pattern) -> tuple[Ints, Arcs | None]:
+    """A colour for each position, which sets the root apart, and an arc for each block of an unusual size."""
+    roles = np.zeros(pattern.n, np.int64)
+    if pattern.collective.rooted:
+        roles[pattern.root] = 1
+    if pattern.sizes is None:
+        return roles, None
+    kinds = classes(pattern.sizes.ravel()).reshape(pattern.sizes.shape)
+    senders, receivers = np.nonzero(kinds != np.bincount(kinds.ravel()).argmax())
+    return roles, (senders, receivers, kinds[senders, receivers])
 
 
 def _listed_roles(pattern: BlockPattern) -> tuple[Ints, Arcs]:
@@ -167,31 +195,18 @@ def _listed_roles(pattern: BlockPattern) -> tuple[Ints, Arcs]:
     """
     sides, n = (pattern.holders, pattern.wanters), pattern.n
     single, whole = (np.array([ends.counts == count for ends in sides]) for count in (1, n))
-    pair, own = single.all(axis=0), ~(single | whole).all(axis=0) * (1 + np.arange(len(pattern)))
+    pair, own = single.all(axis=0), np.where((single | whole).all(axis=0), 0, 1 + np.arange(len(pattern)))
     kind = classes(pattern.lengths, pattern.sums, *single, own)
     marks = np.random.default_rng(0).integers(2**64, size=(2, kind.max() + 1), dtype=np.uint64)[:, kind]
     colours = np.zeros(n, np.uint64)
     for ends, mark in zip(sides, marks, strict=True):
-        np.add.at(colours, ends.members, (mark * ~pair)[ends.block])
+        np.add.at(colours, ends.members, np.where(pair, np.uint64(0), mark)[ends.block])
     keys, arc = np.unique((sides[0].first * n + sides[1].first)[pair], return_inverse=True)
     weights = np.zeros(len(keys), np.uint64)
     np.add.at(weights, arc, marks[0, pair])
     return classes(colours), (keys // n, keys % n, classes(weights))
 
 
-def _blocks(problem: Problem) -> Ints | None:
+def _groups(problem: Problem) -> Ints | None:
+    """The groups, if there are several for a symmetry to keep apart."""
     return problem.groups if len(problem.groups) > 1 else None
-
-
-def _sizes(problem: Problem) -> Arcs | None:
-    """An arc for each block whose size is not the commonest."""
-    if problem.listed:
-        senders, receivers, colours = _listed_roles(problem.listed)[1]
-    elif problem.sizes is not None:
-        kinds = classes(problem.sizes.ravel()).reshape(problem.sizes.shape)
-        senders, receivers = np.nonzero(kinds != np.bincount(kinds.ravel()).argmax())
-        colours = kinds[senders, receivers]
-    else:
-        return None
-    colours = np.tile(colours, len(problem.groups))
-    return problem.groups[:, senders].ravel(), problem.groups[:, receivers].ravel(), colours

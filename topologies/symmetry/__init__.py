@@ -4,8 +4,8 @@ An automorphism is a permutation of the node numbers that keeps what each node c
 direction, bandwidth, lanes and latency. Names and hosts do not count.
 """
 
-from topologies.symmetry.automorphisms import Symmetry, symmetry
+from topologies.symmetry.automorphisms import Symmetry, SymmetrySearch, symmetry
 from topologies.symmetry.free import free_generators, free_group
 from topologies.symmetry.group import FreeGroup
 
-__all__ = ["FreeGroup", "Symmetry", "free_generators", "free_group", "symmetry"]
+__all__ = ["FreeGroup", "Symmetry", "SymmetrySearch", "free_generators", "free_group", "symmetry"]

@@ -58,29 +58,53 @@ def symmetry(
     growing. The same input gives the same result. If the search gives up, or `stop` returns true before a
     draw, the orbits are finer than need be.
     """
-    colour, relations = describe(network, colours, blocks, arcs)
-    search = Search(build(colour, relations))
-    n, generators = len(network.ids), []
-    nodes, links = np.arange(n), np.arange(len(network.src))
-    if not search.discrete:
-        cells = search.cells[:n]
-        kinds = classes(cells[network.src] * len(colour) + cells[network.dst], link_colours(network))
-        to_join = n - len(np.unique(cells)) + len(links) - kinds.max(initial=-1) - 1
-        anywhere, unbarred = np.full(len(colour), ANYWHERE), np.full(len(colour), -1)
-        seed = idle = 0
-        while to_join and idle < _IDLE_DRAWS and not stop():
-            seed, idle = seed + 1, idle + 1
-            image = search.draw(anywhere, unbarred, seed, _PATIENCE)
-            if image is None or not keeps(search.graph, image):
-                idle += _IDLE_DRAWS // 3
-                continue
-            moved = network.find_links(image[network.src], image[network.dst])
-            if joined := join(nodes, image[:n].astype(np.int64)) + join(links, moved):
-                generators.append(image[:n])
-                to_join, idle = to_join - joined, 0
-    return Symmetry(
-        np.array(generators, np.int32).reshape(len(generators), n), classes(nodes), classes(links)
-    )
+    return SymmetrySearch(network, colours, blocks, arcs).run(stop)
+
+
+class SymmetrySearch:
+    """The search of `symmetry`, which can be stopped and resumed. Where it ends does not depend on stops."""
+
+    def __init__(
+        self, network: Network, colours: Ints | None, blocks: Ints | None, arcs: Arcs | None
+    ) -> None:
+        colour, relations = describe(network, colours, blocks, arcs)
+        self._network, self._vertices = network, len(colour)
+        self._search: Search | None = Search(build(colour, relations))
+        self._nodes, self._links = np.arange(len(network.ids)), np.arange(len(network.src))
+        self._generators: list[Ints] = []
+        self._draws = self._idle = self._to_join = 0
+        if not self._search.discrete:
+            cells = self._search.cells[: len(network.ids)]
+            kinds = classes(cells[network.src] * len(colour) + cells[network.dst], link_colours(network))
+            self._to_join = len(cells) - len(np.unique(cells)) + len(kinds) - kinds.max(initial=-1) - 1
+        self._known = self._so_far()
+
+    def run(self, stop: Callable[[], bool] = bool) -> Symmetry:
+        """Search on until the end, or until `stop` returns true, and return all that has been found."""
+        while self._search and self._to_join and self._idle < _IDLE_DRAWS and not stop():
+            self._draw(self._search)
+        if not self._to_join or self._idle >= _IDLE_DRAWS:
+            self._search = None  # which frees its graph
+        if len(self._known.generators) < len(self._generators):
+            self._known = self._so_far()
+        return self._known
+
+    def _draw(self, search: Search) -> None:
+        network, n = self._network, len(self._nodes)
+        self._draws, self._idle = self._draws + 1, self._idle + 1
+        anywhere, unbarred = np.full(self._vertices, ANYWHERE), np.full(self._vertices, -1)
+        image = search.draw(anywhere, unbarred, self._draws, _PATIENCE)
+        if image is None or not keeps(search.graph, image):
+            self._idle += _IDLE_DRAWS // 3
+            return
+        moved = network.find_links(image[network.src], image[network.dst])
+        if joined := join(self._nodes, image[:n].astype(np.int64)) + join(self._links, moved):
+            self._generators.append(image[:n])
+            self._to_join, self._idle = self._to_join - joined, 0
+
+    def _so_far(self) -> Symmetry:
+        generators = np.array(self._generators, np.int32).reshape(len(self._generators), len(self._nodes))
+        return Symmetry(generators, classes(self._nodes), classes(self._links))
 
 
 def keeps(graph: Graph, image: Ints) -> bool:

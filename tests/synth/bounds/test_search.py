@@ -12,6 +12,7 @@ from synth.bounds.search import best_bound, quick_bound
 from synth.checks.certificate.separate import bandwidth_term
 from synth.model.collective import Collective
 from synth.model.problem import pose, separated
+from synth.model.symmetry import problem_symmetry
 from tests import bound_reference as reference
 from tests.networks import networks, shuffled
 
@@ -80,7 +81,7 @@ def test_folded_columns_cost_what_the_checker_says(spec, collective):
     groups = np.array(network.ids)[network.ranks].reshape(-1, 4).tolist()
     sizes = np.eye(4, k=1) * 1e6 if collective == "alltoallv" else None
     problem = pose(network, collective, groups=groups, sizes=sizes)
-    oracle = ColumnOracle(problem)
+    oracle = ColumnOracle(problem, problem_symmetry(problem))
     shares = np.random.default_rng(0).dirichlet(np.ones(len(oracle.capacity)))
     assert len(shares) < len(network.src)
     assert (oracle.loads(shares) * shares).sum() == pytest.approx(

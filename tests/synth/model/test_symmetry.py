@@ -4,6 +4,7 @@ import synth
 import topologies
 from synth.model.problem import pose
 from synth.model.symmetry import problem_free_group, problem_symmetry
+from topologies.symmetry.search import Search
 
 
 def orbits(problem):
@@ -49,3 +50,16 @@ def test_pipelines_side_by_side_fold_into_one():
     assert len(elements) == 4
     assert (problem.position_of[elements] == problem.position_of).all()
     assert synth.verify(synth.synthesize(network, "alltoallv", sizes=sizes, groups=groups).schedule)
+
+
+def test_a_search_that_was_stopped_leaves_later_callers_the_whole_group(monkeypatch):
+    draws, draw = [], Search.draw
+    monkeypatch.setattr(Search, "draw", lambda *arguments: draws.append(1) or draw(*arguments))
+    network = topologies.load("torus:4x4x4")
+    whole = problem_symmetry(pose(network, "allgather"))
+    needed, problem = len(draws), pose(network, "allgather")
+    assert len(problem_free_group(problem, lambda: True)) == 1
+    assert len(problem_symmetry(problem, lambda: len(draws) > needed).generators) == 1
+    assert problem_symmetry(problem).generators.tolist() == whole.generators.tolist()
+    assert len(draws) == 2 * needed  # it resumed, and drew nothing twice
+    assert len(problem_free_group(problem)) == 64
