@@ -109,6 +109,8 @@ def show(
     steps = np.arange(len(schedule)).repeat(np.diff(schedule.step_start))
     chosen = np.ones(len(steps), bool)
     if step is not None:
+        if not len(schedule):
+            raise InputError(f"step: there is no step {quoted(step)}, since the schedule has no steps")
         chosen &= steps == require_whole("step", step, 0, len(schedule) - 1)
         subject.append(f"step {step}")
     if rank is not None:

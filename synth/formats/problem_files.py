@@ -12,6 +12,7 @@ from topologies.support.pasted import cleaned, line_starting
 from topologies.support.units import parse_size
 
 Row = tuple[int, list[str]]  # a line number and its cells
+Cell = tuple[int, str]  # a line number and one cell
 
 _NUMBER = re.compile(r"[-+.]?[0-9]|[-+]?(nan|inf|infinity)$", re.IGNORECASE)
 _JSON = line_starting(r"[\[{]")
@@ -58,41 +59,72 @@ def read_size_list(path: FilePath, ranks: Sequence[str] = ()) -> list[float]:
                 raise InputError(f"expected a list of sizes, as in [1000, 2000]; found {quoted(value)}")
             return [parse_size(cell, f"sizes[{place}]", zero=True) for place, cell in enumerate(value)]
         separator, rows = _rows(unicodedata.normalize("NFKC", text))
-        if (
-            rows
-            and len(last := _stripped(rows[-1][1])) == 2
-            and _NUMBER.match(last[0])
-            and not _NUMBER.match(last[1])
-        ):
-            rows = [(line, cells[::-1]) for line, cells in rows]  # the labels stand on the right
-        return _one_line(separator, [(line, cells) for line, row in rows if (cells := _stripped(row))], ranks)
+        labels, cells = _labels_and_sizes(rows, ranks)
+        decimal = tables.decimal_mark(cell for _, cell in cells)
+        sizes = [_size(cell, separator, decimal, line) for line, cell in cells]
+        return [sizes[place] for place in _order(labels, ranks)] if labels else sizes
 
 
-def _stripped(cells: list[str]) -> list[str]:
-    used = [place for place, cell in enumerate(cells) if cell]
-    return cells[used[0] : used[-1] + 1] if used else []
-
-
-def _one_line(separator: str, rows: list[Row], ranks: Sequence[str]) -> list[float]:
+def _labels_and_sizes(rows: list[Row], ranks: Sequence[str]) -> tuple[list[str], list[Cell]]:
     """A row below its labels, a column beside its labels, or either alone. Titles above are left out."""
-    first = next((number for number, (_, cells) in enumerate(rows) if _NUMBER.match(cells[-1])), None)
+    first = next((number for number, (_, cells) in enumerate(rows) if any(map(_is_size, cells))), None)
     if first is None:
         raise InputError("expected a list of sizes, as JSON or CSV, and found no numbers")
-    above, rows = rows[first - 1][1] if first else [], rows[first:]
-    if len(rows) == 2 and len(rows[0][1]) > 2 and _are_labels(rows[0][1]):
-        above, rows = rows[0][1], rows[1:]
-    if len(rows) == 1:
-        cells = [(rows[0][0], cell) for cell in rows[0][1]]
-        labels = above if len(above) == len(cells) > 1 else []
-    elif (widths := {len(cells) for _, cells in rows}) in ({1}, {2}):
-        cells, labels = [(line, row[-1]) for line, row in rows], [row[0] for _, row in rows if widths == {2}]
-    else:
+    above, body = rows[:first], rows[first:]
+    used = sorted({place for _, cells in body for place in _filled(cells)})
+    if len(body) == 2 and len(used) > 2 and _are_labels([cell for cell in body[0][1] if cell]):
+        above, body = body[:1], body[1:]
+    header = above[-1][1] if above else []
+    is_pair = len(used) == 2 and any(map(_is_name, body[0][1])) and len(_filled(header)) <= 2
+    if len(body) == 1 and not is_pair:
+        return _row_of_sizes(header, body[0], ranks)
+    if len(used) == 1:
+        return [], [(line, _at(cells, used[0])) for line, cells in body]
+    columns = {place: [_at(cells, place) for _, cells in body] for place in used}
+    if len(used) > 2:  # columns of remarks are left out
+        used = [place for place in used if any(_is_size(cell) or cell in ranks for cell in columns[place])]
+    if len(used) != 2:
         raise InputError(
-            f"expected one row or one column of sizes, found {len(rows)} rows of up to {max(widths)} cells"
+            f"expected one row or one column of sizes, found {len(body)} rows of {len(columns)} cells"
         )
-    decimal = tables.decimal_mark(cell for _, cell in cells)
-    sizes = [_size(cell, separator, decimal, line) for line, cell in cells]
-    return [sizes[place] for place in _order(labels, ranks)] if labels else sizes
+    label, size = used[::-1] if all(map(_is_name, columns[used[1]])) else used
+    # A rank without a size looks like a title, so it is taken only where a rank is missing.
+    while (
+        above
+        and len(body) < len(ranks)
+        and (_filled(cells := above[-1][1]) == [label] or _at(cells, label) in ranks)
+    ):
+        body.insert(0, above.pop())
+    return [_at(cells, label) for _, cells in body], [(line, _at(cells, size)) for line, cells in body]
+
+
+def _row_of_sizes(header: list[str], row: Row, ranks: Sequence[str]) -> tuple[list[str], list[Cell]]:
+    """Empty cells at the ends of the row count where they have labels, or make one cell for each rank."""
+    line, cells = row
+    used, labelled = _filled(cells), _filled(header)
+    if len(labelled) > 1 and set(used) <= set(labelled):
+        if len(labelled) == len(ranks) + 1 and not _is_size(_at(cells, labelled[0])):  # the rows' own titles
+            del labelled[0]
+        return [header[place] for place in labelled], [(line, _at(cells, place)) for place in labelled]
+    return [], [
+        (line, cell) for cell in (cells if len(cells) == len(ranks) else cells[used[0] : used[-1] + 1])
+    ]
+
+
+def _filled(cells: list[str]) -> list[int]:
+    return [place for place, cell in enumerate(cells) if cell]
+
+
+def _at(cells: list[str], place: int) -> str:
+    return cells[place] if place < len(cells) else ""
+
+
+def _is_name(cell: str) -> bool:
+    return cell not in _NOTHING and not _NUMBER.match(cell)
+
+
+def _is_size(cell: str) -> bool:
+    return bool(cell) and not _is_name(cell)
 
 
 def _lists(value: object, example: str) -> list[list]:
@@ -104,7 +136,7 @@ def _lists(value: object, example: str) -> list[list]:
 def _rows(text: str) -> tuple[str, list[Row]]:
     text = tables.without_comments(text)
     last = text.rstrip().rpartition("\n")[2].strip()
-    separator = next((mark for mark in tables.SEPARATORS if mark in last), ",")
+    separator = next((mark for mark in tables.SEPARATORS if mark in last), "\t" if "\t" in text else ",")
     separator = "," if separator == " " and _WITH_UNIT.fullmatch(last) else separator
     rows = list(tables.rows(text, separator))
     for line, cells in rows:
@@ -161,8 +193,7 @@ def _labelled(top: list[str], left: list[str]) -> tuple[bool, bool]:
 
 
 def _are_labels(cells: list[str]) -> bool:
-    named = not any(cell in _NOTHING or _NUMBER.match(cell) for cell in cells)
-    return len(cells) > 1 and (named or set(cells) == set(map(str, range(len(cells)))))
+    return len(cells) > 1 and (all(map(_is_name, cells)) or set(cells) == set(map(str, range(len(cells)))))
 
 
 def _order(labels: list[str], ranks: Sequence[str]) -> list[int]:

@@ -109,3 +109,19 @@ def test_the_commands_take_them():
         for words in (["schedule", "ring:4", "allgather"], ["compare", "ring:4", "--collective", "allgather"])
     )
     assert schedule["cost"] == compare["rows"][0]["cost"] == pytest.approx(3.002e-3, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("keyword", "number", "text"),
+    [("launch_time", 0, "0us"), ("overhead", 0.0, "0us"), ("gamma", 1e-12, "1ps")],
+)
+def test_a_number_takes_the_place_of_the_profiles_as_text_does(keyword, number, text):
+    network = topologies.load("dgx-h100:2")
+
+    def times(**given):
+        proof = synth.bound(network, "allreduce", size="1KB", profile="nccl", **given)
+        return getattr(proof.problem.costs, keyword), synth.predict(
+            network, "alltoall", size="1KB", **given
+        ).points
+
+    assert times(**{keyword: number}) == times(**{keyword: text}) != times()

@@ -116,3 +116,9 @@ def test_show_by_step_rank_and_chunk(tmp_path):
 def test_show_takes_every_invalid_example(shared):
     for path in sorted((shared / "examples/invalid").iterdir()):
         assert f"invalid: {synth.verify(path).reason}" in str(show(path, rank=0, chunk=0))
+
+
+def test_show_says_that_a_schedule_has_no_steps_to_choose_from():
+    empty = Builder(load("ring:4"), "allgather").check().schedule
+    with pytest.raises(InputError, match="no step 0, since the schedule has no steps"):
+        show(empty, step=0)

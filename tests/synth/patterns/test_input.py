@@ -90,11 +90,35 @@ def test_a_misspelt_name_never_suggests_another_operation(word, meant):
         "r1\tr0\tr2\n2000\t1000\t0\n",
         "bytes,rank\n2000,r1\n1000,r0\n0,r2\n",
         "0,1,2\n1000,2000,0\n",
+        "rank,size,note\nr0,1000,checked\nr1,2000,\nr2,,idle\n",
     ],
 )
 def test_a_list_of_sizes(text, tmp_path):
     (tmp_path / "sizes").write_bytes(text.encode())
     assert read_size_list(tmp_path / "sizes", ["r0", "r1", "r2"]) == [1000, 2000, 0]
+
+
+@pytest.mark.parametrize(
+    "sizes", [("", 2, 3, 4), (1, 2, 3, ""), ("", "", 3, ""), ("-", 2, "", 4), (1, "", "", 4)]
+)
+@pytest.mark.parametrize("separator", ",;\t")
+def test_an_empty_cell_in_a_list_of_sizes_is_0(sizes, separator, tmp_path):
+    ranks = ["r0", "r1", "r2", "r3"]
+    for rows in (
+        [["Shards", ""], ["rank", "size"], *zip(ranks, sizes, strict=True)],
+        zip(ranks, sizes, strict=True),
+        zip(sizes[::-1], ranks[::-1], strict=True),
+        [["rank", "size"], *enumerate(sizes)],
+        [ranks[::-1], sizes[::-1]],
+        [["rank", *ranks[::-1]], ["size", *sizes[::-1]]],
+        [range(4), sizes],
+        [sizes],
+    ):
+        text = "".join(separator.join(map(str, row)) + "\n" for row in rows)
+        (tmp_path / "sizes").write_text(text)
+        assert read_size_list(tmp_path / "sizes", ranks) == [
+            0 if size in ("", "-") else size for size in sizes
+        ], text
 
 
 def test_the_commands_take_a_file_or_a_list_of_sizes(tmp_path, monkeypatch):
