@@ -8,7 +8,8 @@ from contextlib import contextmanager
 
 FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --remote-debugging-pipe --window-size=1400,900"
+    "--disable-component-update --disable-sync --remote-debugging-pipe --window-size=1400,900 "
+    "--disable-features=BackForwardCache"  # so that Back loads a page anew
 )
 
 
@@ -44,10 +45,24 @@ class Browser:
 
     def open(self, path):
         self.events.clear()
-        self.call("Page.navigate", url=path.as_uri())
-        while not self.seen("Page.loadEventFired"):
-            self._receive()
+        self._load("Page.navigate", url=path.as_uri())
         self.value("ready")
+
+    def leave_and_return(self):
+        """Go to an empty page, and press Back."""
+        self._load("Page.navigate", url="about:blank")
+        history = self.call("Page.getNavigationHistory")
+        self._load(
+            "Page.navigateToHistoryEntry", entryId=history["entries"][history["currentIndex"] - 1]["id"]
+        )
+        self.value("ready")
+        self.settle()
+
+    def _load(self, method, **params):
+        loaded = len(self.seen("Page.loadEventFired"))
+        self.call(method, **params)
+        while len(self.seen("Page.loadEventFired")) == loaded:
+            self._receive()
 
     def value(self, expression):
         answer = self.call("Runtime.evaluate", expression=expression, awaitPromise=True, returnByValue=True)

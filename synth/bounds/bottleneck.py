@@ -37,17 +37,31 @@ def describe(problem: Problem, prices: Floats, terms: Terms) -> str:
     return f"{text}; bandwidth is {'under 0.1%' if share < 0.001 else f'only {share:.1%}'}"
 
 
+def named_links(problem: Problem, prices: Floats, seconds: float) -> Ints:
+    """The links that `priced_links` tells of, for the same arguments.
+
+    A link has 0 if it is in the place that is named, from 1 up the number of a place that ties, or else -1.
+    """
+    return _named_links(problem, Hardware(problem.costs.nominal or problem.network), prices, seconds)
+
+
+def _named_links(problem: Problem, hardware: Hardware, prices: Floats, seconds: float) -> Ints:
+    links = prices >= _PRICED * prices.max()
+    if links.all() and len(links) > 1:
+        return np.zeros(len(links), np.int64)
+    return equally_narrow(problem, _weakest_host(problem, hardware, links, seconds), hardware.home)
+
+
 def priced_links(problem: Problem, prices: Floats, seconds: float) -> str:
-    """The links whose prices prove a bandwidth term of so many seconds, with those that are as narrow."""
+    """The links whose `prices` prove a bandwidth term of `seconds`, with those that are as narrow."""
     network = problem.network
     hardware = Hardware(problem.costs.nominal or network)
-    links = prices >= _PRICED * prices.max()
+    copies = _named_links(problem, hardware, prices, seconds)
+    links = copies == 0
     if links.all() and len(links) > 1:
         even = np.ptp(prices) <= 1e-6 * prices.max()
         which = "alike" if even else f"most of all {_highest_priced(hardware, prices)}"
         return f"all {len(links)} links ({format_bandwidth(network.capacity.sum())}), {which}"
-    links = _weakest_host(problem, hardware, links, seconds)
-    copies = equally_narrow(problem, links, hardware.home)
     place, copies_named = _Place(hardware, links, copies, prices).words()
     both_ways = 2 * _cables(hardware, links).sum() == links.sum() and Kind.LINK not in hardware.kinds[links]
     capacity = format_bandwidth(network.capacity[links].sum() / (1 + both_ways))

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from synth.nccl.logs import FailedRun
 
 _QUIET_SECONDS = 2.0
-_CLEAR_GAIN = 1.15  # the error that the model of NCCL aims to stay within for large messages
 
 
 def emit(as_json: bool, record: Mapping[str, Any], summary: Callable[[], Iterable[str]]) -> None:
@@ -69,15 +68,6 @@ def failed_runs(failed: Sequence[FailedRun]) -> Iterator[str]:
         names = ", ".join(dict.fromkeys(run.collective for run in runs if run.collective))
         what = " on ".join(filter(None, (names, hosts_text(hosts)))) or "a run"
         yield f"- {source}: {what}: {runs[0].reason}"
-
-
-def gain_text(gain: float) -> str:
-    """NCCL's time over ours, in words that promise no more than the model can tell."""
-    if gain >= _CLEAR_GAIN:
-        return f"{gain:.2f}×"
-    if gain > 1 / _CLEAR_GAIN:
-        return f"none that the model can tell ({gain:.2f}× is within its error): keep NCCL"
-    return f"none: NCCL is {1 / gain:.2f}× as fast, so keep it"
 
 
 def progress() -> Callable[[str], None]:

@@ -9,7 +9,8 @@ import click
 
 from synth.cli.network_options import network_argument
 from synth.cli.options import cost_options, file_option, json_option, launch_options, search_options
-from synth.cli.output import assumed, emit, gain_text, named_table, progress, table, warn
+from synth.cli.output import assumed, emit, named_table, progress, table, warn
+from synth.nccl.gain import gain_text
 
 if TYPE_CHECKING:
     from synth.placement import Placement, Shape

@@ -18,4 +18,4 @@ def command(file: str, output: str, time_limit: str | None, as_json: bool) -> No
 
     report = write_report(file, output, time_limit=time_limit, progress=progress())
     line = f"wrote {output}: cost {format_time(report.cost)}, lower bound {format_time(report.bound)}"
-    emit(as_json, asdict(report), lambda: [line])
+    emit(as_json, asdict(report) | {"nccl": report.nccl and report.nccl._asdict()}, lambda: [line])

@@ -10,7 +10,8 @@ import click
 
 from synth.cli.network_options import network_argument
 from synth.cli.options import Command, file_option, json_option, problem_options, search_options
-from synth.cli.output import emit, gain_text, progress, table
+from synth.cli.output import emit, progress, table
+from synth.nccl.gain import gain_text
 
 if TYPE_CHECKING:
     from synth.methods.result import Result

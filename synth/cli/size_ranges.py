@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from synth.cli.options import protect
-from synth.cli.output import emit, gain_text, progress, table
+from synth.cli.output import emit, progress, table
+from synth.nccl.gain import gain_text
 
 if TYPE_CHECKING:
     from synth.studies.size_ranges import SizeRange, SizeRanges, TextbookRange

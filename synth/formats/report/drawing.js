@@ -1,5 +1,3 @@
-"use strict";
-
 /** The canvas's context, cleared, and sized to its box in CSS pixels. */
 function cleared(canvas) {
   const ratio = window.devicePixelRatio || 1;
@@ -10,13 +8,11 @@ function cleared(canvas) {
   return pen;
 }
 
-const largest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
-const smallest = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
 const middle = ([ax, ay, cx, cy, bx, by]) => [(ax + bx) / 4 + cx / 2, (ay + by) / 4 + cy / 2];
-const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
 
 const DAMAGE = { failed: "#d11a2a", slow: "#8a3ffc" };
 const SIDES = [[0, 1], [0, -1], [1, 0], [-1, 0]];
+const READABLE_GAP = 60; // pixels between neighbouring ranks
 const MOST_NAMES = 1500; // in view at once
 
 /** The network on a canvas that zooms and pans. */
@@ -29,6 +25,7 @@ class Drawing {
       return data.y[node] + data.stubY[link] + bulge;
     }));
     this.box = { left: smallest(xs), right: largest(xs), top: smallest(ys), bottom: largest(ys) };
+    this.failed = new Set(data.faults.map(({ node }) => node));
     this.inRow = new Set(data.y.filter((_, node) => data.isRank[node])).size === 1;
     canvas.addEventListener("wheel", (event) => {
       event.preventDefault();
@@ -71,6 +68,28 @@ class Drawing {
     if (x < 0 || y < 0 || x > width || y > height) this.pan(width / 2 - x, height / 2 - y);
   }
 
+  /** Zoom in on a fault, far enough to read the names around it. */
+  goTo(fault) {
+    const { clientWidth: width, clientHeight: height } = this.canvas;
+    this.zoom = clamp(READABLE_GAP / (this.spacing.rank * this.scale / this.zoom), 1, 200);
+    this.draw();
+    if (fault.node < 0) { // both ends of a link stay in view
+      const [ax, ay, , , bx, by] = this.pieces(fault.links[0])[0];
+      this.zoom = clamp(this.zoom * Math.min(1, 0.7 * width / Math.abs(bx - ax), 0.7 * height / Math.abs(by - ay)), 1, 200);
+      this.draw();
+    }
+    const [x, y] = this.placeOf(fault);
+    if (this.zoom > 1) this.pan(width / 2 - x, height / 2 - y);
+    else this.fit();
+  }
+
+  /** Where a fault's sign stands. */
+  placeOf({ node, links }) {
+    if (node >= 0) return [this.x[node], this.y[node]];
+    const pieces = this.pieces(links[0]);
+    return pieces.length > 1 ? pieces[0].slice(4) : middle(pieces[0]);
+  }
+
   look(zoom, panX, panY) {
     Object.assign(this, { zoom, panX, panY });
     cancelAnimationFrame(this.frame);
@@ -110,17 +129,20 @@ class Drawing {
       pen.lineWidth = this.thickness * (stroke.weight ?? 1);
       for (const link of stroke.links) this.drawLink(pen, link, stroke.arrows);
     }
-    for (const fault of data.faults) if (fault.links.length) this.drawFaultLine(pen, fault);
+    for (const fault of data.faults) this.drawFaultLines(pen, fault);
     const inView = [...data.ids.keys()].filter((node) =>
       this.x[node] > -20 && this.y[node] > -20 && this.x[node] < width + 20 && this.y[node] < height + 20);
     for (const node of inView) this.drawNode(pen, node);
     this.drawNames(pen, inView, width, height);
   }
 
-  drawFaultLine(pen, { links, kind }) {
-    Object.assign(pen, { strokeStyle: DAMAGE[kind], lineWidth: Math.max(this.thickness, 2) });
+  /** One direction of each link. Those of a failed node are thin, since they may be many. */
+  drawFaultLines(pen, { links, kind, node }) {
+    Object.assign(pen, { strokeStyle: DAMAGE[kind], lineWidth: node < 0 ? Math.max(this.thickness, 2) : 1 });
     pen.setLineDash(kind === "failed" ? [6, 4] : [2, 3]);
-    this.drawLink(pen, links[0], false);
+    for (const link of node < 0 ? links.slice(0, 1) : links.filter((link) => this.data.src[link] === node)) {
+      this.drawLink(pen, link, false);
+    }
     pen.setLineDash([]);
   }
 
@@ -144,18 +166,20 @@ class Drawing {
       const name = near(text, x, y, radius, sides, 12, 700) ?? near(text, x, y, radius + 14, sides, 12, 700);
       if (name) names.write(name, colour);
     };
-    for (const { links, kind, sign } of data.faults.filter((fault) => fault.links.length)) {
-      const pieces = this.pieces(links[0]);
-      const [x, y] = pieces.length > 1 ? pieces[0].slice(4) : middle(pieces[0]);
+    for (const fault of data.faults.filter(({ sign, links, node }) => sign && (links.length || node >= 0))) {
+      const { kind, sign, node } = fault;
+      const [x, y] = this.placeOf(fault);
       names.write({ text: kind === "failed" ? "✕" : "▼", x, y, pixels: 15, weight: 700, box: [x - 6, y - 6, x + 6, y + 6] }, DAMAGE[kind]);
-      tag(sign, x, y, 7, [[0, -1], [1, 0], [-1, 0], [0, 1]], DAMAGE[kind]);
+      const radius = Math.max(node < 0 ? 0 : this.reach(node), 7);
+      tag(node < 0 ? sign : `${this.label(node)} ${sign}`, x, y, radius, [[0, -1], [1, 0], [-1, 0], [0, 1]], DAMAGE[kind]);
     }
     for (const [node, word] of this.marks.size <= 8 ? this.marks : []) {
       tag(word, this.x[node], this.y[node], this.reach(node), [[0, -1], [1, -1], [-1, -1], ...SIDES], "#8a5a00");
     }
     if (crowded) return;
     const labels = new Map(nodes.map((node) => [node, this.label(node)]));
-    const ranks = nodes.filter((node) => data.isRank[node]);
+    const working = nodes.filter((node) => !this.failed.has(node));
+    const ranks = working.filter((node) => data.isRank[node]);
     const gap = this.spacing.rank * this.scale;
     const inside = ranks.map((node) => names.inside(labels.get(node), this.x[node], this.y[node], this.radius));
     const longest = largest(ranks.map((node) => names.length(labels.get(node), 10)));
@@ -177,7 +201,7 @@ class Drawing {
       const name = near(host, x, y, drop, SIDES, 11, 600) ?? near(host, x, y, drop + 13, SIDES, 11, 600);
       if (name) names.write(name, "#667085");
     }
-    for (const node of nodes.filter((node) => !data.isRank[node] && (this.half > 3.5 || !data.prefix[node]))) {
+    for (const node of working.filter((node) => !data.isRank[node] && (this.half > 3.5 || !data.prefix[node]))) {
       const name = near(labels.get(node), this.x[node], this.y[node], this.half, [[0, 1], [0, -1]], 10);
       if (name) names.write(name);
     }
@@ -234,6 +258,7 @@ class Drawing {
     else pen.rect(x - half, y - half, 2 * half, 2 * half);
     pen.fillStyle = marked ? "#ffd84d" : isRank ? "white" : "#4a5568";
     pen.strokeStyle = isRank ? "#1f2733" : "white";
+    if (this.failed.has(node)) Object.assign(pen, { fillStyle: "#fde3e5", strokeStyle: DAMAGE.failed });
     pen.lineWidth = clamp(radius / 5, 0.5, 1.2);
     pen.fill();
     pen.stroke();

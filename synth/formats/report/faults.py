@@ -1,50 +1,115 @@
-"""A network's failed and slow links, as the page draws and lists them."""
+"""A network's faults, as the page draws and lists them."""
 
-from collections import Counter
-from contextlib import suppress
+from collections import defaultdict
 from dataclasses import replace
+from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
-from topologies.network import Fault, Network
-from topologies.support.errors import InputError
+from topologies.network import Fault, Network, renumbering
 
-_MOST = 1000  # that are listed
+_MOST = 1000  # faults that are listed
 
 
-def with_failed_links(network: Network) -> Network:
-    """The network with each link that has lost all its lanes put back, like the slowest one at its ends."""
-    pairs = {ends for fault in network.faults[:_MOST] for ends in _directions(network, fault)}
-    src, dst = np.array(sorted(pairs), np.int32).reshape(-1, 2).T
-    gone = network.find_links(src, dst) < 0
-    if not gone.any() or not len(network.src):
+class Mark(NamedTuple):
+    """A fault's sentence, and its `sign` on the picture. `kind` is "failed", or "slow" for a link that works.
+
+    It is drawn on the `links` of the network with its failed parts, or on its `node`, which is else -1.
+    """
+
+    text: str
+    kind: str
+    sign: str
+    links: list[int]
+    node: int = -1
+
+
+def with_failed_parts(network: Network) -> Network:
+    """The `network` with its failed nodes and links put back, so that it is drawn in its healthy shape.
+
+    A link that is put back is like the slowest working one at its ends.
+    """
+    if not network.faults or not len(network.src):
         return network
-    like = [
-        np.where(np.isin(network.src, ends), network.capacity, np.inf).argmin()
-        for ends in zip(src[gone], dst[gone], strict=True)
-    ]
-    whole = network.with_links(np.append(np.arange(len(network.src)), like))
-    whole = replace(whole, src=np.append(network.src, src[gone]), dst=np.append(network.dst, dst[gone]))
-    return whole.with_links(np.lexsort((whole.dst, whole.src)))
+    faults = network.faults[:_MOST]
+    whole = _with_failed_nodes(network, faults)
+    numbers = {name: number for number, name in enumerate(whole.ids)}
+    ends = [fault.nodes for fault in faults if len(fault.nodes) == 2]
+    ends += [(fault.nodes[0], other) for fault in faults if fault.lost for other in fault.lost.neighbours]
+    known = {(numbers[a], numbers[b]) for a, b in ends if a != b and a in numbers and b in numbers}
+    pairs = np.array(sorted(known | {(b, a) for a, b in known}), np.int32).reshape(-1, 2)
+    gone = pairs[whole.find_links(*pairs.T) < 0]
+
+    by_capacity = np.argsort(whole.capacity, kind="stable")
+    slowest_place = np.full(len(whole.ids), len(by_capacity) - 1)
+    np.minimum.at(slowest_place, whole.src[by_capacity], np.arange(len(by_capacity)))
+    like = by_capacity[slowest_place[gone].min(axis=1)]
+    src, dst = np.append(whole.src, gone[:, 0]), np.append(whole.dst, gone[:, 1])
+    whole = replace(whole.with_links(np.append(np.arange(len(whole.src)), like)), src=src, dst=dst)
+    return whole.with_links(np.lexsort((dst, src)))
 
 
-def fault_marks(network: Network) -> list[dict[str, object]]:
-    """Each fault's sentence, its sign on the picture, and its links in a network that has them all."""
-    marks: list[dict[str, object]] = []
-    for fault, count in Counter(network.faults[:_MOST]).items():
-        links = network.find_links(*np.array(_directions(network, fault), np.int32).reshape(-1, 2).T)
-        kind = "failed" if fault.kept is None else "slow"
-        sign = "failed" if fault.kept is None else f"slow: {100 * fault.kept:.3g}%"
-        text = str(fault) + (f" ({count} times)" if count > 1 else "")
-        marks.append({"text": text, "kind": kind, "sign": sign, "links": links[links >= 0].tolist()})
+def _with_failed_nodes(network: Network, faults: tuple[Fault, ...]) -> Network:
+    """The `network` with each failed node back in its old place among the nodes, without links."""
+    whole, ranks_forward = network, network.forwards[network.ranks].all()
+    for (name, *_), _, lost in reversed(faults):
+        if lost is None or name in whole.ids:
+            continue
+        at = min(max(lost.number, 0), len(whole.ids))
+        whole = replace(
+            whole,
+            ids=(*whole.ids[:at], name, *whole.ids[at:]),
+            hosts=(*whole.hosts[:at], lost.host, *whole.hosts[at:]),
+            is_rank=np.insert(whole.is_rank, at, lost.is_rank),
+            forwards=np.insert(whole.forwards, at, ranks_forward or not lost.is_rank),
+            multicast=np.insert(whole.multicast, at, False),
+            reduces=np.insert(whole.reduces, at, False),
+        )
+    number = renumbering(network, whole).astype(np.int32)
+    return replace(whole, src=number[network.src], dst=number[network.dst])
+
+
+def fault_marks(network: Network, whole: Network) -> list[Mark]:
+    """A mark for each failed node and each damaged link of `network`, in the numbers of `whole`."""
+    places: dict[frozenset[str], list[Fault]] = defaultdict(list)
+    for fault in network.faults[:_MOST]:
+        places[frozenset(fault.nodes)].append(fault)
+    drawn, marks = set(whole.ids), []
+    for names, faults in places.items():
+        if not names <= drawn:  # the file does not tell where a failed node was
+            marks.append(Mark(str(faults[0]), "failed", "", []))
+        elif len(names) == 1:
+            node = whole.node(faults[0].nodes[0])
+            links = np.flatnonzero((whole.src == node) | (whole.dst == node)).tolist()
+            marks.append(Mark(str(faults[0]), "failed", "failed", links, node))
+        else:
+            marks.append(_link_mark(network, whole, faults))
     if (more := len(network.faults) - _MOST) > 0:
-        marks.append({"text": f"and {more:,} more", "kind": "failed", "links": []})
+        marks.append(Mark(f"and {more:,} more", "failed", "", []))
     return marks
 
 
-def _directions(network: Network, fault: Fault) -> list[tuple[int, int]]:
-    """None for a failed node, or a link that has since lost one of its ends."""
-    with suppress(InputError):
-        if len(ends := [network.node(name) for name in fault.nodes]) == 2 and ends[0] != ends[1]:
-            return [(ends[0], ends[1]), (ends[1], ends[0])]
-    return []
+def _link_mark(network: Network, whole: Network, faults: list[Fault]) -> Mark:
+    """What remains of one link after all its `faults`."""
+    a, b = faults[0].nodes
+    links, failed = _links(whole, a, b), sum(fault.kept is None for fault in faults)
+    working = _links(network, a, b) if a in network.ids and b in network.ids else []
+    if not working:
+        text = f"all {failed} lanes between {a} and {b} have failed" if failed > 1 else str(Fault((a, b)))
+        return Mark(text, "failed", "failed", links) if failed else Mark(str(faults[0]), "slow", "", links)
+    texts, signs = [], []
+    if failed:
+        left = int(network.lanes[working[0]])
+        signs.append(f"{left} of {left + failed} lanes")
+        texts.append(f"the link between {a} and {b} has {signs[0]} left")
+    if shares := [fault.kept for fault in faults if fault.kept is not None]:
+        signs.append(f"slow: {100 * prod(shares):.3g}%")
+        texts.append(str(Fault((a, b), prod(shares))))
+    return Mark("; ".join(texts), "slow", ", ".join(signs), links)
+
+
+def _links(network: Network, a: str, b: str) -> list[int]:
+    """The links between two nodes, by their ids."""
+    ends = np.array([network.node(a), network.node(b)])
+    return [link for link in network.find_links(ends, ends[::-1]).tolist() if link >= 0]

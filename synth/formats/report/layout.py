@@ -168,13 +168,19 @@ def _rank_places(network: Network) -> Floats:
 
 
 def _within_a_box(network: Network) -> Bools:
-    """The nodes whose neighbours are all ranks of one of the finest clusters."""
-    count, clusters = len(network.ids), levels(network).clusters
-    cluster, low, high = np.full(count, -1), np.full(count, count), np.full(count, -1)
-    cluster[network.ranks] = clusters[0] if len(clusters) else -1
-    np.minimum.at(low, network.dst, cluster[network.src])
-    np.maximum.at(high, network.dst, cluster[network.src])
-    return (low == high) & (low >= 0)
+    """The nodes whose neighbours are all ranks of one of the finest clusters, or of one of several hosts."""
+    count, boxes = len(network.ids), list(levels(network).clusters[:1])
+    names, hosts = np.unique([network.hosts[rank] or "" for rank in network.ranks], return_inverse=True)
+    if 1 < len(names) < len(hosts):  # faults can make the clusters differ from the hosts
+        boxes.append(hosts)
+    within = np.zeros(count, bool)
+    for box_of_rank in boxes:
+        box, low, high = np.full(count, -1), np.full(count, count), np.full(count, -1)
+        box[network.ranks] = box_of_rank
+        np.minimum.at(low, network.dst, box[network.src])
+        np.maximum.at(high, network.dst, box[network.src])
+        within |= (low == high) & (low >= 0)
+    return within
 
 
 def _springs(network: Network) -> np.ndarray:

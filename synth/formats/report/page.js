@@ -1,40 +1,12 @@
-const $ = (id) => document.getElementById(id);
-const data = JSON.parse($("data").textContent);
-const sum = (values) => values.reduce((a, b) => a + b, 0);
 const RAMP = [[253, 226, 150], [246, 160, 77], [217, 72, 59], [122, 28, 96]];
 const TERMS = [["latency", "#8f7ad6"], ["bandwidth", "#5b9bd5"], ["reduction", "#f0a04b"], ["overhead", "#58b38a"]];
 const SHADES = 32;
-const LISTED = 200;
 const PAN = 60; // pixels
 
-function scaled(value, units) {
-  const [name, scale] = units.find(([, scale]) => value >= scale) ?? units.at(-1);
-  return `${Number((value / scale).toPrecision(4))} ${name}`;
-}
-const time = (seconds) => scaled(seconds, [["s", 1], ["ms", 1e-3], ["us", 1e-6], ["ns", 1e-9]]);
-const size = (bytes) => scaled(bytes, [["TB", 1e12], ["GB", 1e9], ["MB", 1e6], ["KB", 1e3], ["B", 1]]);
 const linkName = (link) => `${data.ids[data.src[link]]} → ${data.ids[data.dst[link]]}`;
 
-/** Names reach the page only through this, as text. */
-function element(tag, ...children) {
-  const made = document.createElement(tag);
-  made.append(...children);
-  return made;
-}
-
 /** A button that shows a link's details. */
-function linkButton(link, text = linkName(link)) {
-  const button = element("button", text);
-  Object.assign(button, { type: "button", className: "link", onclick: () => page.choose(link) });
-  return button;
-}
-
-/** `names` is the column that holds names, and so the one that may wrap. */
-function list(heading, rows, names = 0) {
-  $("list").dataset.names = names;
-  $("heading").textContent = heading;
-  $("list").replaceChildren(...rows.map((row) => element("tr", ...row.map((cell) => element("td", cell)))));
-}
+const linkButton = (link) => button(linkName(link), () => page.choose(link));
 
 function shade(fraction) {
   const place = fraction * (RAMP.length - 1);
@@ -42,78 +14,15 @@ function shade(fraction) {
   return `rgb(${RAMP[low].map((part, i) => Math.round(part + (RAMP[low + 1][i] - part) * (place - low)))})`;
 }
 
-/** The schedule's transfers. Steps count from 1, and step 0 stands for all of them. */
-class Transfers {
-  static async unpacked() {
-    const packed = new Blob([Uint8Array.from(atob(data.transfers), (letter) => letter.charCodeAt(0))]);
-    return new Transfers(await new Response(packed.stream().pipeThrough(new DecompressionStream("gzip"))).json());
-  }
-
-  constructor(columns) {
-    const totals = (values, total = 0) => Float64Array.from(values, (value) => (total += value));
-    const starts = (lengths) => totals([0].concat(lengths));
-    Object.assign(this, columns, {
-      stepStart: starts(columns.stepLengths),
-      wayStart: starts(columns.wayLengths),
-      routeStart: starts(columns.routeLengths),
-      rangeStart: starts(columns.rangeCounts),
-      way: totals(columns.wayChanges),
-      first: totals(columns.firstChanges),
-      linkOf: new Map(data.src.map((node, link) => [node * data.ids.length + data.dst[link], link])),
-    });
-  }
-
-  routes(t) {
-    const routes = [];
-    for (let r = this.wayStart[this.way[t]]; r < this.wayStart[this.way[t] + 1]; r++) {
-      routes.push(this.nodes.slice(this.routeStart[r], this.routeStart[r + 1]));
-    }
-    return routes;
-  }
-
-  /** Each link of a route or a tree, once. */
-  links(t) {
-    const links = new Set();
-    for (const route of this.routes(t)) {
-      for (let i = 1; i < route.length; i++) links.add(this.linkOf.get(route[i - 1] * data.ids.length + route[i]));
-    }
-    return links;
-  }
-
-  /** The bytes on each link. */
-  loads(step) {
-    if (!step && this.total) return this.total;
-    const loads = new Float64Array(data.src.length);
-    for (let t = step && this.stepStart[step - 1]; t < (step ? this.stepStart[step] : this.way.length); t++) {
-      for (const link of this.links(t)) loads[link] += this.bytes[t];
-    }
-    if (!step) this.total = loads;
-    return loads;
-  }
-
-  /** The transfers that carry a chunk of a group, as {t, step}. */
-  carrying(group, chunk) {
-    const members = new Set(data.groups[group]);
-    const found = [];
-    for (let t = 0, step = 0; t < this.way.length; t++) {
-      while (this.stepStart[step] <= t) step++;
-      for (let r = this.rangeStart[t]; r < this.rangeStart[t + 1]; r++) {
-        const holds = this.first[r] <= chunk && chunk < this.first[r] + this.rangeLengths[r];
-        if (holds && members.has(this.routes(t)[0][0])) found.push({ t, step });
-      }
-    }
-    return found;
-  }
-}
-
 class Page {
   constructor() {
     this.drawing = new Drawing($("network"), data);
     this.costs = data.terms.map(sum);
-    this.chooser = new Chooser();
-    $("faults").append(...data.faults.map(({ text, kind, links }) => {
-      const item = element("li", links.length ? linkButton(links[0], text) : text);
-      item.className = kind;
+    this.table = new Table($("list"));
+    $("faults").append(...data.faults.map((fault) => {
+      const isDrawn = fault.links.length || fault.node >= 0;
+      const item = element("li", isDrawn ? button(fault.text, () => this.goTo(fault)) : fault.text);
+      item.className = fault.kind;
       return item;
     }));
     $("ramp").style.background = `linear-gradient(to right, ${RAMP.map((colour) => `rgb(${colour})`)})`;
@@ -121,29 +30,30 @@ class Page {
       const seconds = sum(data.terms.map((terms) => terms[i]));
       const swatch = element("i");
       swatch.style.background = colour;
-      if (seconds) $("terms").append(swatch, `${name} ${time(seconds)}`);
+      if (seconds) $("terms").append(element("span", swatch, ` ${name} ${time(seconds)}`));
     });
-    if (data.launch) $("terms").append(element("i"), `launch ${time(data.launch)}`);
+    if (data.launch) $("terms").append(element("span", `launch ${time(data.launch)}`));
   }
 
   get step() { return Number($("step").value); }
+  get inStep() { return this.step === ALL_STEPS ? "" : ` in step ${this.step}`; }
   get view() { return document.querySelector("#views :checked").value; }
 
-  start(transfers) {
+  start(transfers, blocks) {
     this.transfers = transfers;
+    this.chooser = new Chooser(blocks, transfers, () => this.follow());
     const canvas = $("network");
     $("views").onchange = $("step").oninput = () => this.update();
     new ResizeObserver(() => {
       this.drawing.draw();
       this.drawTimeline();
     }).observe(canvas);
-    $("chooser").oninput = () => this.follow();
-    for (const button of $("tools").children) button.onclick = () => this.act(button.value);
+    for (const tool of $("tools").children) tool.onclick = () => this.act(tool.value);
     $("frame").onkeydown = (event) => {
       if (!event.ctrlKey && !event.metaKey && !event.altKey && this.act(event.key)) event.preventDefault();
     };
     $("play").onclick = () => this.play(!this.timer);
-    $("timeline").onclick = (event) => this.go(Math.ceil((event.offsetX / event.target.clientWidth) * this.costs.length));
+    $("timeline").onclick = (event) => this.go(Math.floor((event.offsetX / event.target.clientWidth) * this.costs.length));
     canvas.onpointermove = (event) => this.point(event);
     canvas.onpointerleave = () => { $("tip").hidden = true; };
     canvas.onpointerdown = (event) => { this.pressed = event; };
@@ -151,7 +61,8 @@ class Page {
       if (Math.hypot(x - this.pressed?.offsetX, y - this.pressed?.offsetY) >= 4) return;
       const node = this.drawing.nodeAt(x, y);
       if (node < 0) this.choose(this.drawing.linkAt(x, y));
-      else if (this.chooser.pick(node)) this.follow();
+      else if (this.drawing.failed.has(node)) this.goTo(data.faults.find((fault) => fault.node === node));
+      else this.chooser.pick(node);
     };
     this.update();
     document.body.dataset.ready = "yes";
@@ -183,27 +94,34 @@ class Page {
     this.choose(order.at(place < 0 ? Math.min(direction, 0) : (place + direction) % order.length) ?? -1);
   }
 
-  choose(link) {
+  choose(link, fault = null) {
+    this.fault = fault;
     this.drawing.choose(link);
     this.tellChosen();
   }
 
+  goTo(fault) {
+    this.choose(fault.node < 0 ? fault.links[0] : -1, fault);
+    this.drawing.goTo(fault);
+    $("network").scrollIntoView({ block: "nearest" });
+  }
+
   tellChosen() {
     const { chosen } = this.drawing;
-    $("hint").hidden = chosen >= 0;
-    $("chosen").textContent = chosen < 0 ? "" : this.details(chosen).join(" · ");
+    $("chosen").textContent = chosen < 0 ? (this.fault?.text ?? "") : this.details(chosen).join(" · ");
+    $("hint").hidden = $("chosen").textContent !== "";
   }
 
   details(link) {
-    const [bytes, capacity] = [this.loads[link], data.capacity[link]];
+    const [bytes, capacity] = [this.loads.bytes[link], data.capacity[link]];
     const faults = data.faults.filter((fault) => fault.links.includes(link)).map((fault) => fault.text);
     if (!capacity) return [linkName(link), ...faults];
-    const load = `${size(bytes)} at ${size(capacity)}/s, ${this.busy(link)}${this.step ? ` in step ${this.step}` : ""}`;
+    const load = `${size(bytes)} at ${size(capacity)}/s, ${this.busy(link)}${this.inStep}`;
     return [linkName(link), load, `latency ${time(data.latency[link])}`, ...faults];
   }
 
   busy(link) {
-    return `${((100 * this.loads[link]) / data.capacity[link] / (this.seconds || 1)).toFixed(1)}% busy`;
+    return `${((100 * this.loads.seconds[link]) / (this.seconds || 1)).toFixed(1)}% busy`;
   }
 
   follow() {
@@ -219,15 +137,16 @@ class Page {
   play(on) {
     const steps = this.costs.length;
     clearInterval(this.timer);
-    this.timer = on && setInterval(() => this.go((this.step % steps) + 1), clamp(10000 / steps, 100, 700));
+    this.timer = on && setInterval(() => this.go((this.step + 1) % steps), clamp(10000 / steps, 100, 700));
     $("play").textContent = on ? "Pause" : "Play";
   }
 
   update() {
     const { step, view, costs } = this;
-    this.seconds = step ? costs[step - 1] : sum(costs);
+    this.seconds = step === ALL_STEPS ? sum(costs) + data.launch : costs[step];
     this.loads = this.transfers.loads(step);
-    $("when").textContent = `${step ? `step ${step} of ${costs.length}` : "all steps"}: ${time(this.seconds)}`;
+    $("when").textContent = `${step === ALL_STEPS ? "all steps" : `step ${step} of 0–${costs.length - 1}`}: ${time(this.seconds)}`;
+    $("step").ariaValueText = $("when").textContent;
     $("scale").hidden = view === "chunk";
     $("operations").hidden = view !== "chunk";
     this.moving = null;
@@ -247,60 +166,63 @@ class Page {
     $("high").textContent = high(Math.max(most, 0));
     this.drawing.show(strokes);
     this.ranked = links;
-    return links.slice(0, LISTED);
+    return links;
+  }
+
+  /** Fill the panel beside the picture. */
+  list(heading, facts, items, row, around = 0) {
+    $("heading").textContent = heading;
+    $("facts").textContent = facts;
+    this.table.show(items, row, around);
   }
 
   showLoad() {
-    const busy = this.loads.map((bytes, link) => bytes && bytes / data.capacity[link]);
-    const links = this.colour(busy, "busy 0", time);
-    const rows = links.map((link) => [linkButton(link), size(this.loads[link]), this.busy(link)]);
-    list(this.step ? `Busiest links in step ${this.step}` : "Busiest links", rows);
+    const links = this.colour(this.loads.seconds, "busy 0", time);
+    const row = (link) => tableRow(wrapping(linkButton(link)), size(this.loads.bytes[link]), this.busy(link));
+    this.list(`Busiest links${this.inStep}`, "", links, row);
   }
 
   showPrices() {
-    const links = this.colour(data.price, "free", () => "the highest price");
-    const price = (link) => `price ${(data.price[link] / data.price[links[0]]).toFixed(3)}`;
-    const rows = links.map((link) => [linkButton(link), `${size(data.capacity[link])}/s`, price(link)]);
-    list("Links whose prices prove the bound", rows);
+    const links = this.colour(data.price, "free", () => "the highest price").sort((a, b) => data.ties[a] - data.ties[b]);
+    const price = (link) => (data.ties[link] ? "as narrow" : `price ${data.price[link].toFixed(3)}`);
+    const row = (link) => tableRow(wrapping(linkButton(link)), `${size(data.capacity[link])}/s`, price(link));
+    const facts = links.some((link) => data.ties[link])
+      ? "The priced links prove the bandwidth term. Those that are as narrow would prove the same."
+      : "Their prices prove the bandwidth term.";
+    this.list(`Bottleneck of bandwidth: ${counted(links.length, "link")}`, links.length ? facts : "", links, row);
   }
 
   /** The chosen step is bold, earlier ones are thin, and later ones are pale. */
   showChunk() {
-    const { transfers, step: now } = this;
-    const { chunk, group } = this.chooser;
-    const moves = chunk < data.followed ? transfers.carrying(group.value, chunk) : [];
+    const { transfers, step: now, chooser } = this;
+    const isHeld = chooser.chunk < data.followed;
+    const moves = isHeld ? transfers.moves(chooser.group.value, chooser.chunk, chooser.chunk + 1) : [];
     const operation = (t) => (transfers.reduces[t] ? "reduce" : "copy");
     const colours = getComputedStyle(document.body);
-    const strokes = moves.map(({ t, step }) => ({
-      links: transfers.links(t),
-      colour: colours.getPropertyValue(`--${operation(t)}`) + (now && step > now ? "30" : ""),
-      weight: step === now || moves.length < 10 ? 2.2 : 1.2,
-      arrows: !now || step === now,
-    }));
-    const marks = this.chooser.marks(transfers, moves);
-    this.drawing.show(strokes, marks);
+    const style = (step) => {
+      if (now === ALL_STEPS) return { weight: moves.length < 10 ? 2.2 : 1.2, opacity: "", arrows: true };
+      if (step === now) return { weight: 2.6, opacity: "", arrows: true };
+      return { weight: 0.9, opacity: step < now ? "b0" : "30", arrows: false };
+    };
+    const strokes = moves.map(({ t, step }) => {
+      const { weight, opacity, arrows } = style(step);
+      return { links: transfers.links(t), colour: colours.getPropertyValue(`--${operation(t)}`) + opacity, weight, arrows, step };
+    });
+    this.drawing.show([...strokes].sort((a, b) => a.weight - b.weight), chooser.marks(moves));
     this.moving = new Set(moves.map(({ step }) => step));
     this.ranked = strokes.flatMap(({ links }) => [...links]);
 
-    const current = moves.filter(({ step }) => step === now).length;
-    const facts = [
-      moves.length
-        ? `${moves.length} transfer${moves.length === 1 ? "" : "s"} in step${this.moving.size === 1 ? "" : "s"} ${runs([...this.moving])}`
-        : "it does not move",
-      ...[...marks].filter(([, word]) => word === "root").map(([node]) => `root ${data.ids[node]}`),
-      ...(now ? [`${current || "none"} in step ${now}`] : []),
-    ];
-    const left = `to stay small, this page holds the paths of the first ${data.followed} chunks only`;
-    const first = clamp(moves.findLastIndex(({ step }) => step < now) - 20, 0, Math.max(moves.length - LISTED, 0));
-    const shown = moves.slice(first, first + LISTED);
-    const rows = shown.map(({ t, step }) => [`step ${step}`, wayName(transfers.routes(t), 3), operation(t)]);
-    list(`Chunk ${chunk}: ${chunk < data.followed ? facts.join("; ") : left}`, rows, 1);
-    shown.forEach(({ t, step }, i) => {
-      const [row, routes] = [$("list").rows[i], transfers.routes(t)];
-      row.title = wayName(routes);
-      row.classList.toggle("tree", routes.length > 1);
-      if (step === now) row.ariaCurrent = "step";
-    });
+    const steps = `step${this.moving.size === 1 ? "" : "s"} ${runs([...this.moving])}`;
+    const current = now === ALL_STEPS ? "" : `, ${moves.filter(({ step }) => step === now).length || "none"}${this.inStep}`;
+    const journey = moves.length ? `${counted(moves.length, "transfer")} in ${steps}${current}. ${chooser.company()}` : "It does not move.";
+    const facts = isHeld ? journey : `To stay small, this page holds the paths of the first ${data.followed} chunks only.`;
+    const row = ({ t, step }) => {
+      const made = tableRow(`step ${step}`, wrapping(wayName(transfers.routes(t), 3)), operation(t));
+      made.title = wayName(transfers.routes(t));
+      if (step === now) made.ariaCurrent = "step";
+      return made;
+    };
+    this.list(chooser.title(), facts.trim(), moves, row, moves.findLastIndex(({ step }) => step < now) + 1);
     $("rows").scrollTop = ($("list").querySelector("[aria-current]")?.offsetTop ?? 0) - 22;
   }
 
@@ -312,7 +234,7 @@ class Page {
     const width = clientWidth / this.costs.length;
     const scale = height / largest(this.costs);
     data.terms.forEach((terms, i) => {
-      pen.globalAlpha = !this.step || this.step === i + 1 ? 1 : 0.35;
+      pen.globalAlpha = this.step === ALL_STEPS || this.step === i ? 1 : 0.35;
       let top = height;
       terms.forEach((seconds, term) => {
         pen.fillStyle = TERMS[term][1];
@@ -320,7 +242,7 @@ class Page {
         pen.fillRect(i * width, top, width > 4 ? width - 1.5 : width, seconds * scale);
       });
       Object.assign(pen, { globalAlpha: 1, fillStyle: "#1f2733" });
-      if (this.moving?.has(i + 1)) pen.fillRect((i + 0.5) * width - 3, height + 2, 5, 5);
+      if (this.moving?.has(i)) pen.fillRect((i + 0.5) * width - 3, height + 2, 5, 5);
     });
   }
 
@@ -337,4 +259,5 @@ class Page {
 }
 
 const page = new Page();
-const ready = Transfers.unpacked().then((transfers) => page.start(transfers));
+const ready = Promise.all([unpacked(data.transfers), unpacked(data.blocks)])
+  .then(([transfers, blocks]) => page.start(new Transfers(transfers), new Blocks(blocks)));
