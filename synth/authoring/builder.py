@@ -28,18 +28,20 @@ _Routes = tuple[tuple[int, ...], ...]
 
 
 class Builder:
-    """A schedule that is written transfer by transfer. `options` are the problem's, as in `synthesize`.
+    """A schedule of `collective` on `network` that is written transfer by transfer.
 
-    A rank is its id, or its position, which stands for that position in every group. Chunk j of block b is
-    `b * slices + j`. Transfers go into the present step until `step` begins the next.
+    Each block is cut into `slices` chunks, and chunk j of block b is `b * slices + j`. `options` are the
+    keywords of `synthesize` that pose a problem: `size`, `sizes`, `root`, `groups`, `gamma`, `overhead`,
+    `step_time`, `launch_time` and `profile`. A rank is its id, or its position, which stands for that
+    position in every group. Transfers go into the present step until `step` begins the next.
 
     >>> ring = Builder(topologies.load("ring:4"), "allgather", size="4MB")
     >>> for step in range(3):
     ...     for rank in range(4):
     ...         ring.copy(rank, (rank + 1) % 4, (rank - step) % 4)
     ...     ring.step()
-    >>> found = ring.check()
-    >>> found.valid, round(found.cost * 1e6), round(found.ratio, 2)
+    >>> verdict = ring.check()
+    >>> verdict.valid, round(verdict.cost * 1e6), round(verdict.ratio, 2)
     (True, 63, 1.97)
     """
 
@@ -59,24 +61,34 @@ class Builder:
         return self._problem.n
 
     def block(self, block: int) -> range:
-        """All chunks of a block."""
+        """The chunks of the block numbered `block`."""
         block = require_whole("block", block, 0, self._problem.pattern.block_count - 1)
         return range(block * self.slices, (block + 1) * self.slices)
 
     def copy(self, src: Rank, dst: Rank, chunks: Chunks, *, via: Sequence[str] | None = None) -> None:
-        """Overwrite chunks at `dst` with those of `src`.
+        """Overwrite `chunks` at the rank `dst` with those of the rank `src`.
 
-        The route is the fabric's own, unless `via` lists the nodes between the two.
+        The route is the fabric's own, unless `via` lists the ids of the nodes between the two.
         """
         self._send(src, dst, chunks, via, False)
 
     def reduce(self, src: Rank, dst: Rank, chunks: Chunks, *, via: Sequence[str] | None = None) -> None:
-        """Like `copy`, but `dst` adds the chunks to its own."""
+        """Add the `chunks` of the rank `src` to those of the rank `dst`.
+
+        The route is the fabric's own, unless `via` lists the ids of the nodes between the two.
+        """
         self._send(src, dst, chunks, via, True)
 
     def tree(self, routes: Sequence[Sequence[str]], chunks: Chunks, *, reduce: bool = False) -> None:
-        """One transfer over whole routes of node ids that fork or join in switches."""
-        if not isinstance(routes, Sequence) or not routes or any(len(self._nodes(one)) < 2 for one in routes):
+        """Send `chunks` in one transfer over `routes`, lists of node ids that fork or join in switches.
+
+        With `reduce`, a receiver adds them to its own, and otherwise it overwrites its own.
+        """
+        if (
+            not isinstance(routes, Sequence)
+            or not routes
+            or any(len(self._nodes(route)) < 2 for route in routes)
+        ):
             raise InputError(
                 f"routes: {quoted(routes)} is not a list of routes, each of two node ids or more"
             )
@@ -87,7 +99,7 @@ class Builder:
         self._step += 1
 
     def check(self, *, time_limit: Quantity | None = None) -> Pricing:
-        """The verdict, cost, bound and ratio of what has been written so far."""
+        """The verdict, cost and bound of what has been written. `time_limit` is the bound's, in seconds."""
         return judged(self._assembled(), time_limit)
 
     def schedule(self) -> Schedule:
@@ -110,8 +122,8 @@ class Builder:
             runs = [(chunks[0], chunks[-1])] if chunks else []
         else:
             runs = [
-                (one, one)
-                for one in (
+                (chunk, chunk)
+                for chunk in (
                     chunks if isinstance(chunks, Iterable) and not isinstance(chunks, str) else [chunks]
                 )
             ]

@@ -43,7 +43,10 @@ class TransferRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Listing:
-    """`str` gives the text. `transfers` has the first of those `matching` the `subject`."""
+    """A schedule for reading, whose `str` is the text.
+
+    `subject` says which transfers were chosen, `matching` counts them, and `transfers` has the first of them.
+    """
 
     title: str
     verdict: Verdict
@@ -69,12 +72,12 @@ class Listing:
             (
                 str(step),
                 str(number),
-                one.op,
-                _runs(one.chunks),
+                transfer.op,
+                _runs(transfer.chunks),
                 format_size(size),
-                "; ".join(map(" → ".join, one.routes)),
+                "; ".join(map(" → ".join, transfer.routes)),
             )
-            for step, number, one, size in self.transfers
+            for step, number, transfer, size in self.transfers
         ]
         lines += _aligned([("step", "transfer", "op", "chunks", "bytes", "route"), *rows]) if rows else []
         if more := self.matching - len(rows):
@@ -90,21 +93,22 @@ def show(
     chunk: int | None = None,
     limit: int = 60,
 ) -> Listing:
-    """A schedule, valid or not, for reading. `step`, `rank` and `chunk` choose transfers, also together.
+    """A `schedule` or its file, valid or not, for reading: its steps, and at most `limit` of its transfers.
 
-    A rank is an id, or a position in every group. Its transfers are those that it sends or receives. Of a
-    folded schedule, only the representatives are listed unless a rank or a chunk is chosen.
+    `step`, `rank` and `chunk` choose transfers, also together. Steps and chunks count from 0. A rank is an
+    id, or a position in every group, and its transfers are those that it sends or receives. Of a folded
+    schedule, only the representatives are listed unless a rank or a chunk is chosen.
     """
     schedule = schedule if isinstance(schedule, Schedule) else load_schedule(schedule)
     verdict, subject = check(schedule), []
-    rows, everything = _step_rows(schedule if verdict else schedule.representatives), "all steps"
+    rows, partly = _step_rows(schedule if verdict else schedule.representatives), False
     if schedule.folded:
         if verdict and rank is not None:
             schedule = schedule.unfolding.part(_nodes(schedule, rank))
         elif verdict and chunk is not None:
             schedule = schedule.unfolded("following a chunk without choosing a rank")
         else:
-            schedule, everything = schedule.representatives, "the representatives"
+            schedule, partly = schedule.representatives, True
     problem, sizes = schedule.problem, transfer_bytes(schedule)
     steps = np.arange(len(schedule)).repeat(np.diff(schedule.step_start))
     chosen = np.ones(len(steps), bool)
@@ -123,14 +127,18 @@ def show(
         chosen &= np.diff(carries[schedule.range_start]) > 0
         subject.append(_chunk_text(schedule, chunk))
     listed = range(len(schedule)) if not subject else [] if step is None else [int(step)]
-    groups = f"{len(problem.groups)} groups of " * (len(problem.groups) > 1) + counted(problem.n, "rank")
+    if partly:
+        subject.append("the representatives")
+    groups = counted(problem.n, "rank")
+    if len(problem.groups) > 1:
+        groups = f"{len(problem.groups)} groups of {groups}"
     shape = (len(schedule), "step"), (problem.pattern.block_count, "block"), (schedule.slices, "slice")
     title = f"{problem.collective} of {format_size(problem.size)} on {groups}"
     return Listing(
-        f"{title}: {', '.join(counted(*one) for one in shape)}",
+        f"{title}: {', '.join(counted(*pair) for pair in shape)}",
         verdict,
         tuple(rows[s] for s in listed),
-        ", ".join(subject + [everything] * (not subject or everything != "all steps")),
+        ", ".join(subject) or "all steps",
         tuple(
             TransferRow(
                 int(steps[t]), int(t - schedule.step_start[steps[t]]), schedule.transfer(t), float(sizes[t])
@@ -162,7 +170,7 @@ def _nodes(schedule: Schedule, rank: str | int) -> Ints:
 
 
 def _at(schedule: Schedule, nodes: Ints) -> Bools:
-    """Whether each transfer has a route that starts or ends at one of these nodes."""
+    """Whether each transfer has a route that starts or ends at any of the `nodes`."""
     ways = schedule.ways
     routes = np.flatnonzero(np.diff(ways.route_start))
     ends = ways.nodes[ways.route_start[routes]], ways.nodes[ways.route_start[routes + 1] - 1]
@@ -183,7 +191,7 @@ def _chunk_text(schedule: Schedule, chunk: int) -> str:
 
 
 def _names(names: list[str]) -> str:
-    return " ".join(names[:_NAMED]) + f" and {len(names) - _NAMED} more" * (len(names) > _NAMED)
+    return " ".join(names[:_NAMED]) + (f" and {len(names) - _NAMED} more" if len(names) > _NAMED else "")
 
 
 def _runs(chunks: tuple[tuple[int, int], ...]) -> str:

@@ -79,11 +79,16 @@ def price(
     profile: Profile | FilePath | None = None,
     time_limit: Quantity | None = None,
 ) -> Pricing:
-    """The verdict, cost and bound of a schedule, with the same steps and chunks under other conditions.
+    """The verdict, cost and bound of a `schedule` or its file, with its transfers under other conditions.
 
     What is not given stays as it is. On another `network`, ranks are matched by id, or else by their order,
-    and a route that is missing there gives way to the fabric's own. `size` scales all blocks. `sizes` is a
-    matrix for an alltoall(v), and a list for an allgather(v), a reducescatter(v) or the blocks of a pattern.
+    and a route that is missing there gives way to the fabric's own. `size` scales all blocks, so that the
+    largest buffer has that many bytes. `sizes` is a matrix of bytes for an alltoall(v), and a list for an
+    allgather(v), a reducescatter(v) or the blocks of a pattern.
+
+    `gamma` is the seconds to add a byte, `overhead` to send a message, `step_time` for each step and
+    `launch_time` for the whole. A `profile` sets those that are not given, and the links' speeds.
+    `time_limit` is the seconds for the search for the bound. Any quantity may be text with a unit.
 
     >>> ring = synth.synthesize(topologies.load("ring:4"), "allgather", size="4MB").schedule
     >>> round(price(ring, topologies.load("switch:4"), size="1GB").ratio, 2)
@@ -116,14 +121,15 @@ def price(
         moved = replace(whole, problem=problem, certificate=None)
     if network is not old.network and not moved.folded:
         moved, changed = _refitted(moved, image)
-        notes += [
-            f"the fabric's own route replaces {counted(changed, 'route')} that this network lacks"
-        ] * bool(changed)
+        if changed:
+            notes.append(
+                f"the fabric's own route replaces {counted(changed, 'route')} that this network lacks"
+            )
     return replace(judged(moved, time_limit), notes=tuple(notes))
 
 
 def judged(schedule: Schedule, time_limit: Quantity | None) -> Pricing:
-    """Verify a schedule of a connected problem, and attach the proof of a bound."""
+    """Verify `schedule`, whose problem is connected, and prove a bound within `time_limit` seconds."""
     verdict, problem = check(schedule), schedule.problem
     budget = Budget(time_limit_or(default_time_limit(problem), time_limit))
     proof = best_bound(problem, budget, reached=verdict.cost)
@@ -132,7 +138,7 @@ def judged(schedule: Schedule, time_limit: Quantity | None) -> Pricing:
 
 
 def _sized(old: Problem, ranks: list[str], size: Quantity | None, sizes: Sizes | None) -> dict[str, Any]:
-    """The keywords of `pose` for the same blocks in other sizes."""
+    """The keywords of `pose` for the collective of `old` among `ranks`, at a new `size` or `sizes`."""
     if size is not None and sizes is not None:
         raise InputError("give size or sizes, and not both")
     size = old.size if size is None else parse_size(size)

@@ -53,19 +53,22 @@ def _named_links(problem: Problem, hardware: Hardware, prices: Floats, seconds: 
 
 
 def priced_links(problem: Problem, prices: Floats, seconds: float) -> str:
-    """The links whose `prices` prove a bandwidth term of `seconds`, with those that are as narrow."""
+    """In words, the links whose `prices` prove a bandwidth term of `seconds`, and others as narrow."""
     network = problem.network
     hardware = Hardware(problem.costs.nominal or network)
     copies = _named_links(problem, hardware, prices, seconds)
     links = copies == 0
     if links.all() and len(links) > 1:
         even = np.ptp(prices) <= 1e-6 * prices.max()
-        which = "alike" if even else f"most of all {_highest_priced(hardware, prices)}"
-        return f"all {len(links)} links ({format_bandwidth(network.capacity.sum())}), {which}"
+        if even:
+            return f"all {len(links)} links are equally loaded"
+        total = format_bandwidth(network.capacity.sum())
+        return f"all {len(links)} links ({total}), most of all {_highest_priced(hardware, prices)}"
     place, copies_named = _Place(hardware, links, copies, prices).words()
     both_ways = 2 * _cables(hardware, links).sum() == links.sum() and Kind.LINK not in hardware.kinds[links]
-    capacity = format_bandwidth(network.capacity[links].sum() / (1 + both_ways))
-    text = f"{place} ({capacity}{' each way' if both_ways else ' each' * (' each of ' in place)})"
+    capacity = format_bandwidth(network.capacity[links].sum() / (2 if both_ways else 1))
+    each = " each way" if both_ways else " each" if " each of " in place else ""
+    text = f"{place} ({capacity}{each})"
     if copies.max() > 0 and not copies_named:
         text += f", tied with {counted(int(copies.max()), 'other such place')}"
     if faults := _faults_at(hardware, copies >= 0):
@@ -98,7 +101,7 @@ def _weakest_host(problem: Problem, hardware: Hardware, links: Bools, seconds: f
 
 
 def _faults_at(hardware: Hardware, links: Bools) -> list[str]:
-    """The failed and slow links that end where these do, or for NICs in the same host."""
+    """The failed and slow links that end where `links` do, or for NICs in the same host."""
     network = hardware.network
     ends = np.union1d(network.src[links], network.dst[links])
     if ((hardware.kinds == Kind.NIC) | hardware.to_nic)[links].all():
@@ -135,7 +138,10 @@ class _Place:
             return uplinks
         if place := self._around_nodes():
             return place, True
-        side, named = self._around_sets(), _highest_priced(self.hardware, self.prices * self.links)
+        side, named = (
+            self._around_sets(),
+            _highest_priced(self.hardware, np.where(self.links, self.prices, 0)),
+        )
         inner = ~self.network.is_rank[self.network.src] & ~self.network.is_rank[self.network.dst]
         if side and self.links.sum() <= 2 and inner[self.links].all():  # the ranks would not tell which
             return f"{self._counted()} {named}, {side}", False
@@ -172,7 +178,7 @@ class _Place:
         failed = {name for fault in network.faults if fault.kept is None for name in fault.nodes}
         damaged = any(network.ids[node] in failed for node in np.flatnonzero(np.isin(hardware.home, own)))
         hosts, tells = self._hosts()
-        return f"{self._counted('working ' * damaged)} of {hosts}", tells
+        return f"{self._counted('working ' if damaged else '')} of {hosts}", tells
 
     def _hosts(self) -> tuple[str, bool]:
         """Those of the links, or those of the copies too if each lies in one host."""
@@ -183,7 +189,7 @@ class _Place:
         if len(hosts) == hardware.hosts > 1:
             return f"{'each of the' if each else 'all' if len(hosts) > 2 else 'the'} {len(hosts)} hosts", each
         named = _listed([str(hardware.host_name(host)) for host in hosts[:_NAMED]], len(hosts))
-        return "each of " * each + named, each
+        return f"each of {named}" if each else named, each
 
     def _sockets(self) -> tuple[str, bool]:
         subject = f"{self._counted().replace('socket ', '')} between the CPU sockets"

@@ -34,10 +34,16 @@ def bound(
     time_limit: Quantity | None = None,
     progress: Progress | None = None,
 ) -> Bound:
-    """The least that any schedule of the collective can cost, with its proof and its bottleneck.
+    """The least that any schedule of `collective` on `network` can cost, with its proof and its bottleneck.
 
-    The arguments are those of `synthesize`. When time runs out, the best bound so far is returned; a limit
-    above 25 seconds lets the search of a hard case go on for longer.
+    `size` is the bytes of one rank's whole buffer, and `sizes` those of each block of a collective with
+    unequal blocks. `groups` are lists of rank ids that run the collective at once, and `root` is a position
+    in a group. `gamma` is the seconds to add a byte, `overhead` to send a message, `step_time` for each step
+    and `launch_time` for the whole. A `profile` sets those that are not given, and the links' speeds. Any
+    quantity may be text with a unit.
+
+    After `time_limit` seconds, the best bound so far is returned; a limit above 25 lets the search of a hard
+    case go on for longer. `progress` is called with a line of text now and then.
 
     >>> bound(topologies.load("torus:4x4x4").without_link("r0", "r1"), "allgather").bottleneck
     'the 5 links into each of r0, r1 (250 GB/s each), where a cable between r0 and r1 has failed'
@@ -47,5 +53,5 @@ def bound(
     require_connected(problem)
     seconds = time_limit_or(default_time_limit(problem), time_limit)
     budget = Budget(seconds, progress)
-    found = best_bound(problem, budget, effort=effort(seconds, _SECONDS, most=math.inf))
-    return replace(found, cut_short=budget.cut_short)
+    proof = best_bound(problem, budget, effort=effort(seconds, _SECONDS, most=math.inf))
+    return replace(proof, cut_short=budget.cut_short)

@@ -32,10 +32,10 @@ def closed_form(problem: Problem) -> float | None:
 
 def _torus(network: Network, kind: Collective) -> float | None:
     """In blocks per link bandwidth, for k dimensions of side q."""
-    found, n = grid(network), len(network.ranks)
-    if found is None or not all(found.wraps) or found.twist.any() or len(set(found.shape)) > 1:
+    torus, n = grid(network), len(network.ranks)
+    if torus is None or not all(torus.wraps) or torus.twist.any() or len(set(torus.shape)) > 1:
         return None
-    k, q = len(found.shape), found.shape[0]
+    k, q = len(torus.shape), torus.shape[0]
     down = k * n - len(network.src) // 2
     if q < 3 or q**k != n or down > 1:
         return None

@@ -50,7 +50,7 @@ class ColumnOracle:
         self.work = len(self._chosen) * searches * search_work + 100_000 * batches
 
     def prices(self, shares: Floats) -> Floats:
-        """The price of each link, 1 at most, at which the orbits earn these shares."""
+        """The price of each link, 1 at most, at which orbit o earns the part `shares[o]` of all payments."""
         prices = shares / self.capacity
         return (prices / prices.max())[self.orbit]
 
@@ -59,7 +59,7 @@ class ColumnOracle:
         return None if shares is None else self.prices(shares)
 
     def loads(self, shares: Floats) -> Floats:
-        """Seconds for which each commodity (a row) fills each orbit, if the orbits earn these shares."""
+        """At [commodity, orbit], the seconds of use on the cheapest links at the prices of `shares`."""
         prices = self.prices(shares)
         used = np.zeros((self.commodities, len(self.capacity)))
         rows = np.arange(len(self._chosen)) % len(used)
@@ -102,9 +102,8 @@ class ColumnOracle:
         tail, head = np.where(least[v, u] <= least[u, v], (u, v), (v, u))
         for kind, legs in enumerate(kinds):
             amounts = np.zeros((n, n))
-            amounts[tail, head] = (
-                2 * copies * self._problem.size * (into[:, head, tail].argmin(axis=0) == kind)
-            )
+            cheapest = into[:, head, tail].argmin(axis=0) == kind
+            amounts[tail[cheapest], head[cheapest]] = 2 * copies * self._problem.size
             self._route(used, np.zeros(n, int), legs, prices, group, group, amounts)
 
     def _add_undirected(self, used: Floats, group: Ints, copies: int, prices: Floats) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.graph.cuts import narrowest_cut
-from synth.bounds.demands import Demands, demands_of, presence
+from synth.bounds.demands import CutDemands, demands_of, presence
 from synth.checks.certificate.routes import Arcs, Routes
 from synth.checks.certificate.sparse import is_large
 from synth.model.problem import Problem
@@ -73,10 +73,10 @@ def cut_is_optimal(problem: Problem) -> bool:
 
 
 def equally_narrow(problem: Problem, links: Bools, hosts: Ints) -> Ints:
-    """For each link: 0 if it is one of these, from 1 up the number of a cut that ties with them, or else -1.
+    """For each link: 0 if it is in `links`, from 1 up the number of a cut that ties with them, or else -1.
 
-    If the links lead into or out of one part of a partition, such as `hosts`, another part ties if as many
-    bytes must cross as many links of the same capacity.
+    If `links` lead into or out of one part of a partition, such as the nodes' `hosts`, another part ties if
+    as many bytes must cross as many links of the same capacity.
     """
     network = problem.network
     for number, parts in enumerate(chain([np.arange(len(hosts)), hosts], partitions(network))):
@@ -92,7 +92,10 @@ def equally_narrow(problem: Problem, links: Bools, hosts: Ints) -> Ints:
                 continue
             demand = demands_of(problem).crossing(parts)[side]
             like = crossing & np.isin(network.capacity, network.capacity[links]) if some else crossing
-            sums = (np.bincount(part, weights, len(demand)) for weights in (like, like * network.capacity))
+            sums = (
+                np.bincount(part, weights, len(demand))
+                for weights in (like, np.where(like, network.capacity, 0))
+            )
             ties = np.all([np.isclose(values, values[own], 1e-9, 0) for values in (demand, *sums)], axis=0)
             ties[own] = False
             return np.where(links, 0, np.where(like & ties[part], np.cumsum(ties)[part], -1))
@@ -106,7 +109,7 @@ def _usable(network: Network, group: Ints) -> Bools:
     return passable[network.src] & passable[network.dst]
 
 
-def _narrowest(demands: Demands, group: Ints, backwards: bool) -> Cut:
+def _narrowest(demands: CutDemands, group: Ints, backwards: bool) -> Cut:
     """The best cut for one group's trees. AllReduce is no easier than a broadcast or a reduce."""
     problem = demands.problem
     network, usable = problem.network, _usable(problem.network, group)
@@ -153,12 +156,12 @@ def _bisections(network: Network) -> Iterator[Ints]:
         yield side.astype(int)
 
 
-def _around_parts(demands: Demands, parts: Ints) -> list[Cut]:
+def _around_parts(demands: CutDemands, parts: Ints) -> list[Cut]:
     """The narrowest way into one part, and out of one."""
     network, cuts = demands.problem.network, []
     crossing = parts[network.src] != parts[network.dst]
     for ends, demand in zip((network.dst, network.src), demands.crossing(parts), strict=True):
-        capacity = np.bincount(parts[ends], network.capacity * crossing, len(demand))
+        capacity = np.bincount(parts[ends], np.where(crossing, network.capacity, 0), len(demand))
         seconds = np.divide(demand, capacity, out=np.zeros(len(demand)), where=capacity > 0)
         cuts.append(Cut(seconds.max(), crossing & (parts[ends] == seconds.argmax())))
     return cuts

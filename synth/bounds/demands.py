@@ -12,7 +12,7 @@ from topologies.support.compiled import Floats, Ints
 _LISTED_WORK = 2_000_000  # deliveries × bisections
 
 
-class Demands:
+class CutDemands:
     """The demands of a named collective, which follow from its formula.
 
     The blocks are `scattered` unless all follow spanning trees, all from their roots or all to them.
@@ -57,7 +57,7 @@ class Demands:
         return (leaving, entering) if pattern.summed else (entering, leaving)
 
 
-class _ListedDemands(Demands):
+class _ListedDemands(CutDemands):
     """The demands of a list of blocks, which are added up block by block."""
 
     def __init__(self, problem: Problem, pattern: BlockPattern) -> None:
@@ -78,9 +78,9 @@ class _ListedDemands(Demands):
         return entering, leaving
 
 
-def demands_of(problem: Problem) -> Demands:
+def demands_of(problem: Problem) -> CutDemands:
     """The demands of `problem`, whichever kind of pattern it has."""
-    return _ListedDemands(problem, problem.listed) if problem.listed else Demands(problem)
+    return _ListedDemands(problem, problem.listed) if problem.listed else CutDemands(problem)
 
 
 def listed_demands(pattern: BlockPattern, labels: Ints, count: int) -> Floats:

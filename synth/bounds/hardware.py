@@ -26,12 +26,15 @@ class Kind(IntEnum):
 
 
 class Hardware:
-    """The graph and its speeds tell most of it, and the names that the readers give to a host's parts."""
+    """The kind of each link of a network, and the host of each node.
+
+    The graph and its speeds tell most of it, and the names that the readers give to a host's parts the rest.
+    """
 
     def __init__(self, network: Network) -> None:
         self.network, self._cluster = network, Cluster(network)
-        found = (_PART.search(name) for name in network.ids)
-        self._parts = np.where(network.is_rank, "", [part[1].lower() if part else "" for part in found])
+        matches = (_PART.search(name) for name in network.ids)
+        self._parts = np.where(network.is_rank, "", [part[1].lower() if part else "" for part in matches])
 
     @cached_property
     def has_gpus(self) -> bool:
@@ -95,15 +98,17 @@ class Hardware:
         return self.network.hosts[self.home[node]]
 
     def host_ends(self, links: Bools) -> Ints:
-        """The end of each of these NICs' links that is in a host."""
+        """For each of `links`, which are NICs' links, the end that is in a host."""
         src, dst = self.network.src[links], self.network.dst[links]
         return np.where(self.network.is_rank[self.home[src]], src, dst)
 
     def lower_ends(self, links: Bools) -> Ints:
+        """For each of `links`, the end that is nearer to the ranks."""
         src, dst = self.network.src[links], self.network.dst[links]
         return np.where(self.network.height[src] < self.network.height[dst], src, dst)
 
     def noun(self, kind: int) -> str:
+        """What users call a link of a `Kind`."""
         if kind == Kind.NVLINK:
             return "xGMI link" if (self._cluster.accelerator or "").startswith("mi") else "NVLink"
         return ("", "PCIe link", "socket link", "NIC", "uplink", "link")[kind]

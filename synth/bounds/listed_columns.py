@@ -21,9 +21,10 @@ _SHORTER = 1e-7  # is added to each price, so that no tree wanders over free lin
 
 
 class ListedOracle(ColumnOracle):
-    """Its Steiner trees may cost more than the cheapest, and the checker may prove less.
+    """The packing LP of a list of blocks, whose columns are Steiner trees.
 
-    So it has the checker evaluate the prices that it is asked about, and keeps the best.
+    Those may cost more than the cheapest, and the checker may prove less. So the oracle has the checker
+    evaluate the prices that it is asked about, and keeps the best.
     """
 
     def __init__(self, problem: Problem, pattern: BlockPattern, symmetry: Symmetry) -> None:
@@ -34,7 +35,7 @@ class ListedOracle(ColumnOracle):
             len(pattern.moving) * len(problem.groups), max(1, ENTRIES // 8 // len(self.capacity))
         )
         trees = len(shapes.out_trees) + len(shapes.in_trees) + 4 * len(shapes.both_ways)
-        searches = hubs * (3 + 3 * bool(trees)) * (8 * len(self.orbit) + 100 * len(problem.network.ids))
+        searches = hubs * (6 if trees else 3) * (8 * len(self.orbit) + 100 * len(problem.network.ids))
         self.work = len(problem.groups) * (searches + trees * 30 * hubs**2 + 200 * len(pattern) + 500_000)
         self._best: Floats | None = None
         self._proved = 0.0
@@ -91,7 +92,7 @@ class ListedOracle(ColumnOracle):
         into = edge_costs(listed.routes, prices, hubs)
         roots = RankSets.each(meeting_points(into, holders.take(both), lacking.take(both)))
         outward, inward = listed.among(into, network.multicast), listed.among(into.T, network.reduces)
-        found = []
+        edges = []
         for blocks, costs, starts, ends in (
             (shapes.out_trees, outward, holders.take(shapes.out_trees), lacking),
             (shapes.in_trees, inward, lacking.take(shapes.in_trees), holders),
@@ -101,8 +102,8 @@ class ListedOracle(ColumnOracle):
             parents = steiner_trees(costs, starts, ends.take(blocks))
             block, child = np.nonzero(parents >= 0)
             near, far = hubs[parents[block, child]], hubs[child]
-            found.append((blocks[block], *((near, far) if costs is outward else (far, near))))
-        blocks, src, dst = map(np.concatenate, zip(*found, strict=True))
+            edges.append((blocks[block], *((near, far) if costs is outward else (far, near))))
+        blocks, src, dst = map(np.concatenate, zip(*edges, strict=True))
         yield listed.routes, blocks, src, dst
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from synth.bounds.cuts import partitions
 from synth.bounds.demands import listed_demands
 from synth.checks.certificate.coupling.node_sets import NodeSets, Pipeline
-from synth.checks.certificate.coupling.steps import Fabric
+from synth.checks.certificate.coupling.steps import RankRoutes
 from synth.model.blocks import BlockPattern
 from synth.model.problem import Problem
 from topologies.support.compiled import Bools, Floats, Ints
@@ -19,12 +19,12 @@ _ISLANDS = 2  # the most ways to split the ranks into islands
 
 def listed_pipelines(problem: Problem, pattern: BlockPattern) -> NodeSets:
     """Pipelines that end at the first group's busiest receivers, or start at its busiest senders."""
-    found = {}
+    pipelines = {}
     for source, target in _ends(problem, pattern):
         members = problem.group_of == 0
         if (source & members).any() and (target & members).any():
-            found[source.tobytes() + target.tobytes()] = Pipeline(0, source - 1, target - 1)
-    return NodeSets(tuple(found.values()))
+            pipelines[source.tobytes() + target.tobytes()] = Pipeline(0, source - 1, target - 1)
+    return NodeSets(tuple(pipelines.values()))
 
 
 def _ends(problem: Problem, pattern: BlockPattern) -> Iterator[tuple[Bools, Bools]]:
@@ -32,17 +32,19 @@ def _ends(problem: Problem, pattern: BlockPattern) -> Iterator[tuple[Bools, Bool
     network, group = problem.network, problem.groups[0]
     nodes = np.arange(len(network.ids))
     splits = {
-        one[group].tobytes(): one for one in partitions(network) if 1 < len(set(one[group])) < len(group)
+        split[group].tobytes(): split
+        for split in partitions(network)
+        if 1 < len(set(split[group])) < len(group)
     }
     busy = _seconds(problem, pattern, nodes)[:, group]
     for parts in list(splits.values())[:_ISLANDS]:
         for leaving, seconds in enumerate(_seconds(problem, pattern, parts)):
             within = parts[group] == seconds.argmax()
-            for rank in group[[busy[leaving].argmax(), (busy[leaving] * within).argmax()]]:
+            for rank in group[[busy[leaving].argmax(), np.where(within, busy[leaving], 0).argmax()]]:
                 ends = parts != parts[rank], nodes == rank
                 yield ends[::-1] if leaving else ends
-    sender, fabric = nodes == group[busy[1].argmax()], Fabric(network, group)
-    distance = fabric.distances(sender, network.latency, network.forwards | fabric.members)[group]
+    sender, routes = nodes == group[busy[1].argmax()], RankRoutes(network, group)
+    distance = routes.distances(sender, network.latency, network.forwards | routes.members)[group]
     needs = pattern.must_reach[busy[1].argmax()]
     yield sender, nodes == group[np.where(needs, distance, -1).argmax()] if needs.any() else nodes < 0
 
@@ -50,6 +52,6 @@ def _ends(problem: Problem, pattern: BlockPattern) -> Iterator[tuple[Bools, Bool
 def _seconds(problem: Problem, pattern: BlockPattern, parts: Ints) -> Floats:
     """How long the first group's data takes to enter each part, and to leave it."""
     network, count = problem.network, int(parts.max()) + 1
-    crossing = network.capacity * (parts[network.src] != parts[network.dst])
+    crossing = np.where(parts[network.src] != parts[network.dst], network.capacity, 0)
     capacity = np.array([np.bincount(parts[ends], crossing, count) for ends in (network.dst, network.src)])
     return listed_demands(pattern, parts[problem.groups[0]], count) / np.where(capacity, capacity, np.inf)

@@ -11,7 +11,7 @@ from synth.bounds.listed_pipelines import listed_pipelines
 from synth.checks.certificate.coupling import pipelined_form
 from synth.checks.certificate.coupling.additions import hub_curve
 from synth.checks.certificate.coupling.node_sets import MAX_STAGES, NodeSets, Pipeline
-from synth.checks.certificate.coupling.steps import Fabric
+from synth.checks.certificate.coupling.steps import RankRoutes
 from synth.model.problem import Problem
 from topologies.network import Network
 from topologies.structure.common import components
@@ -28,7 +28,7 @@ _FREE = 0.05  # a way is free if it costs less than this part of the highest pri
 
 
 def find_node_sets(problem: Problem, prices: Floats, bandwidth: float) -> NodeSets:
-    """Sets that suit these prices and their bandwidth term, at any size."""
+    """Node sets that suit the link `prices`, which prove a `bandwidth` term in seconds, at any size."""
     problem = pipelined_form(problem)
     pattern, network, group = problem.pattern, problem.network, problem.groups[0]
     if problem.listed and bandwidth:
@@ -45,15 +45,17 @@ def find_node_sets(problem: Problem, prices: Floats, bandwidth: float) -> NodeSe
         if 1 < len(np.unique(parts[group])) < len(group)
     }
     islands = list(splits.values())[:_ISLANDS]
-    found: dict[bytes, Pipeline] = {}
-    for one in _PipelineSearch(problem, network, prices, slow, islands).pipelines():
-        stages = sum(kept.stages.max() + 1 for kept in (one, *found.values()))
-        if len(found) < 2 or stages * len(prices) <= _WORK:
-            found.setdefault(one.stages.tobytes() + one.targets.tobytes(), one)
-        if len(found) == _PIPELINES or (len(found) > 1 and (len(found) + 1) * len(prices) > _WORK):
+    pipelines: dict[bytes, Pipeline] = {}
+    for pipeline in _PipelineSearch(problem, network, prices, slow, islands).pipelines():
+        stages = sum(kept.stages.max() + 1 for kept in (pipeline, *pipelines.values()))
+        if len(pipelines) < 2 or stages * len(prices) <= _WORK:
+            pipelines.setdefault(pipeline.stages.tobytes() + pipeline.targets.tobytes(), pipeline)
+        if len(pipelines) == _PIPELINES or (
+            len(pipelines) > 1 and (len(pipelines) + 1) * len(prices) > _WORK
+        ):
             break
     parts = tuple(_without_hubs(problem, slow, bandwidth)) if pattern.summed_to_all else ()
-    return NodeSets(tuple(found.values()), parts)
+    return NodeSets(tuple(pipelines.values()), parts)
 
 
 def _joining_capacity(network: Network, group: Ints) -> float:
@@ -75,7 +77,7 @@ class _PipelineSearch:
         self, problem: Problem, network: Network, prices: Floats, slow: float, islands: list[Ints]
     ) -> None:
         self.problem, self.prices, self.islands = problem, prices, islands
-        self.fabric, self.nodes = Fabric(network, problem.groups[0]), np.arange(len(network.ids))
+        self.routes, self.nodes = RankRoutes(network, problem.groups[0]), np.arange(len(network.ids))
         self.slow = slow if network.capacity.min() < slow else 0.0
         self.latency = np.where(network.capacity >= slow, network.latency, np.inf)
         self.ingress, self.egress = (
@@ -88,7 +90,7 @@ class _PipelineSearch:
         for start in self._starts():
             if self.problem.pattern.interchangeable:
                 yield from self._from(self.nodes == start)
-            if ((side := self._free_side(start)) & self.fabric.members).sum() > 1:
+            if ((side := self._free_side(start)) & self.routes.members).sum() > 1:
                 yield from self._from(side)
         if not self.problem.pattern.interchangeable:  # blocks must enter an island, and spread there
             group = self.problem.groups[0]
@@ -98,17 +100,17 @@ class _PipelineSearch:
     def _starts(self) -> list[int]:
         problem, group = self.problem, self.problem.groups[0]
         if problem.pattern.summed_to_all:  # any rank's value must reach all others
-            far = self._extremes(self.fabric.members, self._to(group[0]), self.egress)[0]
-            opposite, narrowest = self._extremes(self.fabric.members, self._to(far), self.egress)
+            far = self._extremes(self.routes.members, self._to(group[0]), self.egress)[0]
+            opposite, narrowest = self._extremes(self.routes.members, self._to(far), self.egress)
             return list(dict.fromkeys([min(opposite, far, key=self.egress.__getitem__), narrowest]))
         if problem.pattern.interchangeable:
             return [int(group[problem.root])]
-        paid = np.bincount(self.fabric.network.dst, self.prices, len(self.nodes))
+        paid = np.bincount(self.routes.network.dst, self.prices, len(self.nodes))
         behind = self._free_side(int(group[paid[group].argmax()]), backwards=True)
         return [int(rank) for rank in group[~behind[group]][:1]]
 
     def _from(self, source: Bools) -> Iterator[Pipeline]:
-        members = self.fabric.members
+        members = self.routes.members
         if not (others := members & ~source).any():
             return
         distance = self._distances(source & members, self.latency)
@@ -127,7 +129,7 @@ class _PipelineSearch:
     def _chain(self, source: Bools, distance: Floats, far: int) -> Iterator[Pipeline]:
         """Every cut on the way to a rank. On a tree, these are the links of the path."""
         along = np.round((distance - np.minimum(self._to(far), 1e30)) / (distance[far] or 1), 4)
-        levels = np.unique(along[self.fabric.members & ~source & (along < along[far])])
+        levels = np.unique(along[self.routes.members & ~source & (along < along[far])])
         if 0 < len(levels) < MAX_STAGES:
             yield self._pipeline(
                 [source, *(source | (along <= level) for level in levels)], self.nodes == far
@@ -141,8 +143,8 @@ class _PipelineSearch:
 
     def _distances(self, seeds: Bools, weight: Floats, backwards: bool = False) -> Floats:
         """Ranks relay, and distances are rounded so that equal ones compare equal."""
-        passable = self.fabric.network.forwards | self.fabric.members
-        return self.fabric.distances(seeds, weight, passable, backwards).astype(np.float32).astype(float)
+        passable = self.routes.network.forwards | self.routes.members
+        return self.routes.distances(seeds, weight, passable, backwards).astype(np.float32).astype(float)
 
     def _to(self, rank: int) -> Floats:
         return self._distances(self.nodes == rank, self.latency, backwards=True)

@@ -34,7 +34,7 @@ class Bound(SearchResult):
 
     @classmethod
     def of(cls, problem: Problem, certificate: LinkPrices) -> Bound:
-        """What a certificate proves."""
+        """The bound that `certificate` proves for `problem`."""
         prices, node_sets = certificate.prices, certificate.node_sets
         return cls(problem, terms(problem, prices, node_sets), prices, False, node_sets)
 
@@ -53,15 +53,15 @@ class Bound(SearchResult):
 
     @property
     def beside_bandwidth(self) -> float:
-        """What every schedule pays on top of its own bandwidth term, however high that is."""
+        """The seconds that every schedule pays on top of its own bandwidth term, however high that is."""
         return self.uncoupled().value - self.terms.bandwidth
 
     def coupled(self) -> Bound:
-        """The same prices, with node sets that suit them."""
+        """The bound of the link prices together with node sets that are found to suit them."""
         return self._proved(find_node_sets(self.problem, self.prices, self.terms.bandwidth))
 
     def restated(self, problem: Problem) -> Bound:
-        """The same certificate for a list of blocks that amounts to this built-in collective."""
+        """The bound for `problem`, a list of blocks that amounts to the collective that it was proved for."""
         listed = replace(self, problem=problem)
         return listed.coupled() if self.problem.pattern.unicast else listed
 
@@ -74,7 +74,7 @@ class Bound(SearchResult):
         return replace(self, terms=terms, node_sets=node_sets)
 
     def raised(self, prices: Floats, margin: float) -> Bound:
-        """The bound that these prices prove to the checker, if it is higher by more than this part."""
+        """The bound of other link `prices` if they raise the bandwidth term by over `margin`; else itself."""
         proved = bandwidth_term(self.problem, prices)
         if proved <= self.terms.bandwidth * (1 + margin):
             return self
@@ -82,7 +82,7 @@ class Bound(SearchResult):
         return higher if self.node_sets is None else higher.coupled()
 
     def scaled(self, factor: float) -> Bound:
-        """What the same certificate proves when every block is so many times as large."""
+        """The bound that the certificate proves when every block is `factor` times as large."""
         problem, terms = self.problem.resized(self.problem.size * factor), self.terms
         terms = terms._replace(bandwidth=terms.bandwidth * factor, reduction=terms.reduction * factor)
         return replace(self, problem=problem, terms=terms)._proved(self.node_sets)

@@ -32,7 +32,7 @@ _SIMPLEX_ROUNDS, _SIMPLEX_WORK = 200, 4e8
 
 
 def quick_bound(problem: Problem) -> Bound:
-    """The best bound that a cut or a partition proves."""
+    """The best bound for `problem` that a cut or a partition proves, with no solver."""
     if same := equivalent(problem):
         return quick_bound(same.problem).restated(problem)
     if not problem.pattern.receivers.any():
@@ -40,11 +40,11 @@ def quick_bound(problem: Problem) -> Bound:
         return Bound(problem, terms(problem, prices), prices, True)
     first, *others = candidates(problem)
     prices = first.links.astype(float)
-    found = Bound(problem, terms(problem, prices), prices, cut_is_optimal(problem))
+    proof = Bound(problem, terms(problem, prices), prices, cut_is_optimal(problem))
     for cut in others:
-        if cut.estimate > found.terms.bandwidth * (1 + EXACT):
-            found = found.raised(cut.links.astype(float), EXACT)
-    return found.coupled()
+        if cut.estimate > proof.terms.bandwidth * (1 + EXACT):
+            proof = proof.raised(cut.links.astype(float), EXACT)
+    return proof.coupled()
 
 
 def best_bound(
@@ -55,16 +55,17 @@ def best_bound(
     *,
     effort: float = 1.0,
 ) -> Bound:
-    """Improve on `start` by the LP, unless the cost that a schedule has `reached` leaves no room.
+    """The best bound for `problem` that the packing LP gives within `budget`.
 
-    `effort` scales the most work that is spent on a large problem.
+    The search begins at `start`, or else at the `quick_bound`. It is left out if a schedule has `reached` a
+    cost, in seconds, that leaves it no room. `effort` scales the most work that is spent on a large problem.
     """
     start = start or quick_bound(problem)
     if start.tight:
         return start
     if same := equivalent(problem):
-        found = best_bound(same.problem, budget, replace(start, problem=same.problem), reached, effort=effort)
-        return found.restated(problem)
+        plain = best_bound(same.problem, budget, replace(start, problem=same.problem), reached, effort=effort)
+        return plain.restated(problem)
     lower = start.terms.bandwidth
     upper = math.inf if reached is None else reached - start.beside_bandwidth
     small = len(problem.network.ids) <= _SMALL_NODES
@@ -92,12 +93,12 @@ def best_bound(
 
 
 def _goal(spent: float) -> float:
-    """The gap at which to stop, once this part of the allowed work is spent."""
+    """The relative gap at which to stop, once the fraction `spent` of the allowed work is done."""
     return max(_NEAR, TOLERANCE * min(1, 4 * spent))
 
 
 def _multiplicative_weights(search: PriceSearch, part: float, budget: Budget) -> None:
-    """Run rounds that each take this part of the allowed work, until the gap is small enough."""
+    """Run rounds that each take the fraction `part` of the allowed work, until the gap is small enough."""
     rounds = 1 / part - 4  # rounding to cuts takes the rest
     while search.gap > _goal(search.rounds * part) and search.rounds < rounds and not budget.expired:
         search.update_weights()

@@ -51,7 +51,7 @@ _KEYS = (
 
 
 def load_schedule(path: FilePath) -> Schedule:
-    """Read a synth-schedule file, which may be gzipped. `verify` says whether the schedule is valid."""
+    """Read the synth-schedule file at `path`, which may be gzipped. `verify` says whether it is valid."""
     return parse_schedule(read_bytes(path, MAX_BYTES), path)
 
 
@@ -101,8 +101,8 @@ def _field(fields: dict[str, Raw], key: str, shape: Any = Any) -> Any:
 
 
 def _problem(fields: dict[str, Raw]) -> Problem:
-    if "format" in fields and (found := _field(fields, "format")) != FORMAT:
-        raise InputError(f"format: {quoted(found)} is not {FORMAT!r}")
+    if "format" in fields and (stated := _field(fields, "format")) != FORMAT:
+        raise InputError(f"format: {quoted(stated)} is not {FORMAT!r}")
     # Further keys are allowed, but a misspelt one would let a default change the answer unseen.
     later = () if "version" in fields and _field(fields, "version") in (2, 3) else _SINCE_2
     absent = [

@@ -37,9 +37,9 @@ class _WayTable:
 
     def numbers(self, step: list[_Transfer]) -> Ints:
         """Raises `ValueError` or `KeyError` unless each transfer has one way, made of known nodes."""
-        if any(bool(one.route) == bool(one.routes) for one in step):
+        if any(bool(transfer.route) == bool(transfer.routes) for transfer in step):
             raise ValueError
-        texts = [b"[%b]" % one.route if one.route else bytes(one.routes) for one in step]
+        texts = [b"[%b]" % transfer.route if transfer.route else bytes(transfer.routes) for transfer in step]
         new = list(dict.fromkeys(filterfalse(self._known.__contains__, texts)))
         self._known.update(zip(new, count(len(self._known))))
         for first in range(0, len(new), _WAYS_AT_ONCE):
@@ -65,7 +65,7 @@ def read_steps(network: Network, steps: list[Raw]) -> tuple[Ways, Ints, Ints, Bo
         try:
             step = msgspec.json.decode(text, type=list[_Transfer])
             way.frombytes(table.numbers(step).tobytes())
-            chunks = bytearray(b",").join([one.chunks for one in step])
+            chunks = bytearray(b",").join([transfer.chunks for transfer in step])
             counts, ends = np.zeros(len(step), np.int64), np.empty(2 * chunks.count(b"["), np.int64)
             ranges.frombytes(ends[: _scan(np.frombuffer(chunks, np.uint8), counts, ends)].tobytes())
         except (msgspec.DecodeError, ValueError, KeyError, RecursionError):
@@ -73,7 +73,7 @@ def read_steps(network: Network, steps: list[Raw]) -> tuple[Ways, Ints, Ints, Bo
             raise
         per_step.append(len(step))
         per_transfer.frombytes(counts.tobytes())
-        reduces.extend([one.op == "reduce" for one in step])
+        reduces.extend([transfer.op == "reduce" for transfer in step])
     return (
         table.ways(),
         offsets(np.asarray(per_step)),
@@ -109,10 +109,10 @@ def _scan(text: Ints, counts: Ints, ends: Ints) -> int:
 
 def _explain(network: Network, text: Raw, step: int) -> None:
     """Read a step that was refused again, slowly, and raise the error that names the cause."""
-    for number, one in enumerate(parse_json(text, f"step {step}", list[Raw])):
+    for number, source in enumerate(parse_json(text, f"step {step}", list[Raw])):
         where = f"step {step}, transfer {number}"
         try:
-            transfer = parse_json(one, where, _Transfer)
+            transfer = parse_json(source, where, _Transfer)
             with located(where):
                 if bool(transfer.route) == bool(transfer.routes):
                     raise InputError("it needs one of the keys 'route' and 'routes', and not both")
@@ -126,5 +126,5 @@ def _explain(network: Network, text: Raw, step: int) -> None:
                     if abs(end) > MAX_CHUNKS:
                         raise InputError(f"chunks: {quoted(end)} is past the limit of 10^18")
         except InputError as error:
-            shown = " ".join(bytes(one)[:1000].decode(errors="replace").split())
+            shown = " ".join(bytes(source)[:1000].decode(errors="replace").split())
             raise InputError(f"{error}, in {quoted(shown, 120)}") from None

@@ -17,10 +17,11 @@ _STEP_BOUND = re.compile(rb'"format"\s*:\s*"synth-step-bound"')
 
 
 def verify(schedule: Schedule | FilePath) -> Verdict:
-    """Check a schedule or a synth-schedule file against every rule of the model, with no solver.
+    """Check a `schedule` or a synth-schedule file against every rule of the model, with no solver.
 
-    The cost and the bound are recomputed. A file of MSCCL XML is interpreted instead, for wrong results,
-    deadlocks and races, and a frontier's proof is worked out anew. Any other file raises `InputError`.
+    The cost and the bound are recomputed, in seconds. A file of MSCCL XML is interpreted instead, for wrong
+    results, deadlocks and races, and a frontier's proof is worked out anew. Any other file raises
+    `InputError`.
     """
     if not isinstance(schedule, Schedule):
         content = read_bytes(schedule, MAX_BYTES)
@@ -36,7 +37,7 @@ def verify(schedule: Schedule | FilePath) -> Verdict:
 
 
 def valid_schedule(given: Schedule | FilePath) -> tuple[Schedule, float]:
-    """The schedule, or the one in a file, and its cost. Nothing runs on one that the verifier refuses."""
+    """The schedule that is `given` or in that file, and its cost in seconds. Raises `InvalidSchedule`."""
     schedule = given if isinstance(given, Schedule) else load_schedule(given)
     verdict = check(schedule)
     if verdict.cost is None:

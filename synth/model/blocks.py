@@ -43,17 +43,19 @@ class RankSets(NamedTuple):
 
     @classmethod
     def of(cls, counts: Ints, members: Ints) -> RankSets:
-        """From sets in any order."""
+        """The sets in which block b has the next `counts[b]` of the `members`, given in any order."""
         members = np.asarray(members, np.int64)
         block = np.arange(len(counts)).repeat(counts)
         return cls(offsets(counts), members[np.argsort(block << 32 | members, kind="stable")])
 
     @classmethod
     def each(cls, positions: Ints) -> RankSets:
+        """The sets in which block b has only `positions[b]`."""
         return cls(np.arange(len(positions) + 1), positions.astype(np.int64))
 
     @classmethod
     def everyone(cls, blocks: int, n: int) -> RankSets:
+        """The sets of `blocks` blocks that each have all `n` positions."""
         return cls(np.arange(blocks + 1) * n, np.tile(np.arange(n), blocks))
 
     @property
@@ -74,22 +76,24 @@ class RankSets(NamedTuple):
         return self.members[self.start[block] : self.start[block + 1]]
 
     def take(self, blocks: Ints) -> RankSets:
+        """The sets of `blocks` alone."""
         counts = self.counts[blocks]
         return RankSets(offsets(counts), self.members[spans(self.start[blocks], counts)])
 
     def only(self, kept: Bools) -> RankSets:
-        """The same blocks with only these of the `members`."""
+        """The sets with only the `members` that are `kept`."""
         return RankSets(offsets(kept.view(np.int8))[self.start], self.members[kept])
 
     def within(self, other: RankSets) -> Bools:
-        """Whether each of the `members` is also in the other's set of the same block."""
+        """Whether each of the `members` is also in the set that `other` has for its block."""
         return np.isin(self.block << 32 | self.members, other.block << 32 | other.members, assume_unique=True)
 
     def blocks_of(self, position: int) -> Ints:
-        """The blocks whose sets have this position."""
+        """The blocks whose sets have `position`."""
         return np.searchsorted(self.start, np.flatnonzero(self.members == position), side="right") - 1
 
     def renumbered(self, position: Ints) -> RankSets:
+        """The sets after each position p has become `position[p]`."""
         return RankSets.of(self.counts, position[self.members])
 
 
@@ -119,11 +123,11 @@ class BlockPattern(Pattern):
             np.bincount(ends.members, self.lengths[ends.block]) for ends in (self.holders, self.wanters)
         )
         object.__setattr__(self, "n", len(self.ranks))
-        object.__setattr__(self, "size", float(max(one.max(initial=0) for one in buffers)))
+        object.__setattr__(self, "size", float(max(buffer.max(initial=0) for buffer in buffers)))
 
     @classmethod
     def named(cls, kind: Listed, ranks: Sequence[str], sizes: Floats, root: int = 0) -> BlockPattern:
-        """A block for each position, of these sizes."""
+        """The collective `kind` among `ranks`, in which the block of position p has `sizes[p]` bytes."""
         n = len(ranks)
         require_room(n, n * (n + 1) if kind.takes_sizes else 2 * n, n)
         own = RankSets.each(np.arange(n))
@@ -146,7 +150,7 @@ class BlockPattern(Pattern):
 
     @classmethod
     def listing(cls, pattern: Pattern, ranks: Sequence[str]) -> BlockPattern:
-        """The blocks of any pattern, whose positions are these ranks."""
+        """The blocks of `pattern` as a list, in which position p is the rank `ranks[p]`."""
         if isinstance(pattern, BlockPattern):
             return replace(pattern, collective=Listed.PATTERN, root=0, ranks=tuple(ranks))
         sides = pattern.held_by, pattern.wanted_by
@@ -189,7 +193,7 @@ class BlockPattern(Pattern):
         return f"<BlockPattern: {counted(len(self), 'block')} among {ranks}>"
 
     def save(self, path: FilePath) -> None:
-        """Write a synth-pattern JSON file, a block to a line."""
+        """Write a synth-pattern JSON file to `path`, a block to a line."""
         lines = ",\n".join(msgspec.json.encode(entry).decode() for entry in self.entries())
         name = f'"name":{msgspec.json.encode(self.name).decode()},' if self.name else ""
         write_text(path, f'{{"format":"{FORMAT}","version":1,{name}"blocks":[\n{lines}]}}\n')
@@ -197,12 +201,12 @@ class BlockPattern(Pattern):
     def entries(self) -> list[dict[str, Any]]:
         """The blocks as files have them."""
         return [
-            {"size": one.size, "from": one.src, "to": one.dst} | ({"sum": True} if one.sum else {})
-            for one in self
+            {"size": block.size, "from": block.src, "to": block.dst} | ({"sum": True} if block.sum else {})
+            for block in self
         ]
 
     def among(self, ranks: Sequence[str]) -> BlockPattern:
-        """The same blocks in another group, which must have every rank that they name."""
+        """The blocks in the group `ranks`, which must have every rank that they name."""
         places = {name: place for place, name in enumerate(ranks)}
         position = np.array([places.get(name, -1) for name in self.ranks])
         for key, ends in ("from", self.holders), ("to", self.wanters):
@@ -223,6 +227,7 @@ class BlockPattern(Pattern):
         )
 
     def take(self, blocks: Ints) -> BlockPattern:
+        """The pattern of `blocks` alone."""
         return BlockPattern(
             ranks=self.ranks,
             lengths=self.lengths[blocks],
@@ -318,7 +323,8 @@ class BlockPattern(Pattern):
     @cached_property
     def deliveries(self) -> int:
         """The fewest times that a whole block must arrive somewhere, about."""
-        return int(((self.holders.counts - 1) * self.adds + self.lacking.counts)[self.moving].sum())
+        additions = np.where(self.adds, self.holders.counts - 1, 0)
+        return int((additions + self.lacking.counts)[self.moving].sum())
 
     @cached_property
     def must_reach(self) -> Bools:
@@ -345,8 +351,8 @@ class BlockPattern(Pattern):
         marks = np.random.default_rng(0).integers(2**64, size=(2, self.n), dtype=np.uint64)
         before = other._in_order(marks)
         image = np.empty((len(position), len(self)), np.int64)
-        for one, places in zip(image, position, strict=True):
-            one[self._in_order(marks[:, places])] = before
+        for row, places in zip(image, position, strict=True):
+            row[self._in_order(marks[:, places])] = before
         return image
 
     def _in_order(self, marks: Ints) -> Ints:
@@ -357,6 +363,7 @@ class BlockPattern(Pattern):
 
 
 def require_room(blocks: int, entries: int, ranks: int) -> None:
+    """Refuse a pattern with too many `blocks`, `entries` in its lists of ranks, or `ranks`."""
     for what, count, limit in (
         ("ranks in its group", ranks, MAX_RANKS),
         ("blocks", blocks, MAX_BLOCKS),

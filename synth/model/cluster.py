@@ -105,7 +105,7 @@ class Cluster:
             unable = self.in_switch.any() and not gpu.in_switch
             unswitched = self._nvswitches.any() and not gpu.switched
             speeds = abs(math.log(total / gpu.lanes / gpu.rate)) + abs(math.log(rate / gpu.rate)) / 2
-            return speeds + 2 * (unable + unswitched)
+            return speeds + 2 * [unable, unswitched].count(True)
 
         return min((name for name, gpu in GPUS.items() if gpu.lanes), key=distance)
 
@@ -123,15 +123,15 @@ class Cluster:
         if rank not in self._nics:
             start, heads, classes, capacity = self._lists
             layer, seen = [rank], {rank}
-            found: list[int] = []
-            while layer and not found:
+            outgoing: list[int] = []
+            while layer and not outgoing:
                 links = [link for node in layer for link in range(start[node], start[node + 1])]
-                found = [link for link in links if classes[link] == LinkClass.NIC]
+                outgoing = [link for link in links if classes[link] == LinkClass.NIC]
                 onward = {heads[link] for link in links if classes[link] == LinkClass.PCIE} - seen
                 seen |= onward
                 layer = [node for node in sorted(onward) if not self.network.is_rank[node]]
-            fastest = max((capacity[link] for link in found), default=0)
-            self._nics[rank] = [link for link in found if capacity[link] == fastest]
+            fastest = max((capacity[link] for link in outgoing), default=0)
+            self._nics[rank] = [link for link in outgoing if capacity[link] == fastest]
         return self._nics[rank]
 
     @cached_property
@@ -169,16 +169,16 @@ class Cluster:
         """Switches of ranks alone, which serve one host or, side by side, are faster than any NIC."""
         network, count = self.network, len(self.network.ids)
         src, dst = network.src, network.dst
-        found = ~network.is_rank & (np.bincount(src, minlength=count) > 1)
-        found[src[~network.is_rank[dst] | self._cabled]] = False
+        is_nvswitch = ~network.is_rank & (np.bincount(src, minlength=count) > 1)
+        is_nvswitch[src[~network.is_rank[dst] | self._cabled]] = False
         parallel: dict[bytes, list[int]] = {}
-        for switch in np.flatnonzero(found).tolist():
+        for switch in np.flatnonzero(is_nvswitch).tolist():
             ranks = dst[network.out_start[switch] : network.out_start[switch + 1]]
             parallel.setdefault(ranks.tobytes(), []).append(switch)
         at_pcie_rate = np.isin(network.bandwidth, _PCIE_RATES)
         for switches in parallel.values():
-            spans = [slice(network.out_start[one], network.out_start[one + 1]) for one in switches]
+            spans = [slice(network.out_start[switch], network.out_start[switch + 1]) for switch in switches]
             fast = sum(network.capacity[span].max() for span in spans) >= _FASTER_THAN_A_NIC
             pcie = at_pcie_rate[spans[0]].all()
-            found[switches] = fast or (np.ptp(network.host_number[dst[spans[0]]]) == 0 and not pcie)
-        return found
+            is_nvswitch[switches] = fast or (np.ptp(network.host_number[dst[spans[0]]]) == 0 and not pcie)
+        return is_nvswitch

@@ -19,7 +19,10 @@ def collective_pattern(
     sizes: Sizes | None = None,
     root: int = 0,
 ) -> BlockPattern:
-    """The blocks of a collective among these ranks. The other arguments are those of `synthesize`.
+    """The blocks of the collective `name` among the ranks with the ids `ranks`.
+
+    `size` is the bytes of one rank's whole buffer, `sizes` those of each block of a collective with unequal
+    blocks, and `root` a position in `ranks`.
 
     >>> collective_pattern("allreduce", ["r0", "r1"]) + collective_pattern("gather", ["r1", "r2", "r3"])
     <BlockPattern: 5 blocks among 4 ranks>

@@ -119,16 +119,16 @@ def _busiest(
                 for i in range(first, last):
                     link = links[i]
                     if link >= 0:
-                        total = load[link, 0] * (load[link, 1] == step) + on_links
+                        total = (load[link, 0] if load[link, 1] == step else 0.0) + on_links
                         load[link, 0], load[link, 1] = total, step
                         busiest = max(busiest, total / capacity[link])
                 sender, receiver = nodes[first], nodes[last]
                 if route == way_start[way] or joins[way]:
-                    total = sent[sender, 0] * (sent[sender, 1] == step) + 1
+                    total = (sent[sender, 0] if sent[sender, 1] == step else 0.0) + 1
                     sent[sender, 0], sent[sender, 1] = total, step
                     most_sent = max(most_sent, total)
                 if reduces[t] and (route == way_start[way] or not joins[way]):
-                    total = added[receiver, 0] * (added[receiver, 1] == step) + size[t]
+                    total = (added[receiver, 0] if added[receiver, 1] == step else 0.0) + size[t]
                     added[receiver, 0], added[receiver, 1] = total, step
                     most_added = max(most_added, total)
         terms[step, 0], terms[step, 1] = slowest, busiest

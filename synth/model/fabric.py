@@ -32,6 +32,7 @@ class Fabric:
 
     @classmethod
     def of(cls, network: Network) -> Fabric:
+        """The forwarding tables of `network`."""
         from scipy.sparse import csgraph, csr_array
 
         nodes, ranks = len(network.ids), network.ranks
@@ -42,17 +43,19 @@ class Fabric:
             )
         hop = float(_GRAIN * nodes)
         slowness = np.rint(_GRAIN * network.capacity.min(initial=np.inf) / network.capacity)
-        length = hop + slowness + 2 * hop * nodes * ~network.forwards[network.dst]
+        length = hop + slowness + np.where(network.forwards[network.dst], 0, 2 * hop * nodes)
         backwards = csr_array((length, (network.dst, network.src)), shape=(nodes, nodes))
         next_node = np.full((len(ranks), nodes), -1, np.int32)
         links = network.out_start, network.dst, length, _dimensions(network), np.zeros(len(length))
         for row, rank in zip(next_node, ranks, strict=True):
             distance = csgraph.dijkstra(backwards, indices=rank)
-            _choose(*links, distance, np.argsort(-distance, kind="stable"), network.is_rank * 1.0, row)
+            _choose(
+                *links, distance, np.argsort(-distance, kind="stable"), network.is_rank.astype(float), row
+            )
         return cls(network, next_node)
 
     def routes(self, senders: Ints, receivers: Ints) -> Ways:
-        """A way for each pair of ranks, given as node numbers. Its route is empty where there is none."""
+        """A way from node `senders[i]` to node `receivers[i]` for each i. Its route may be empty."""
         row, node = np.searchsorted(self.network.ranks, receivers), np.asarray(senders, np.int32)
         lengths = np.zeros(len(node), np.int64)
         pair = np.flatnonzero(self.next_node[row, node] >= 0)
@@ -86,12 +89,12 @@ def _dimensions(network: Network) -> Ints:
     """The dimension of each link between two ranks of a grid, and 0 for all others."""
     from topologies.structure import grid
 
-    if (found := grid(network)) is None:
+    if (lattice := grid(network)) is None:
         return np.zeros(len(network.src), np.int64)
-    points = np.zeros((len(network.ids), len(found.shape)), np.int64)
-    points[network.ranks] = found.coordinates
+    points = np.zeros((len(network.ids), len(lattice.shape)), np.int64)
+    points[network.ranks] = lattice.coordinates
     direct = network.is_rank[network.src] & network.is_rank[network.dst]
-    return (points[network.src] != points[network.dst]).argmax(axis=1) * direct
+    return np.where(direct, (points[network.src] != points[network.dst]).argmax(axis=1), 0)
 
 
 @compiled

@@ -24,18 +24,22 @@ def contiguous(schedule: Schedule, most_pieces: float = math.inf) -> Schedule:
         ends = np.searchsorted(piece_cuts(schedule), schedule.ranges)
         if np.diff(ends).sum() <= most_pieces:
             ordered = sorted_by_journey(schedule, schedule.slices, schedule.problem.pattern.interchangeable)
-            schedule = min(schedule, ordered, key=lambda one: len(one.ranges))
+            schedule = min(schedule, ordered, key=lambda choice: len(choice.ranges))
     if (common := int(np.gcd.reduce(schedule.ranges.ravel(), initial=schedule.slices))) == 1:
         return schedule
     return replace(schedule, slices=schedule.slices // common, ranges=schedule.ranges // common)
 
 
 def sorted_by_journey(schedule: Schedule, slices: int, across_blocks: bool = False) -> Schedule:
-    """The pieces of each block in order of the transfers that carry them, recut to so many slices."""
+    """`schedule` with each block's pieces in order of the transfers that carry them, recut to `slices`.
+
+    With `across_blocks`, the pieces of all blocks are sorted together.
+    """
     cuts, moves = piece_cuts(schedule), moves_of(schedule)
     move, piece = moves.pieces(cuts)
     transfer = np.arange(len(schedule.way)).repeat(np.diff(schedule.range_start))[move]
-    order = _by_journey(cuts[:-1] // schedule.slices * (not across_blocks), piece, transfer)
+    kept_apart = np.zeros(len(cuts) - 1, np.int64) if across_blocks else cuts[:-1] // schedule.slices
+    order = _by_journey(kept_apart, piece, transfer)
     block, within = np.divmod(offsets(np.diff(cuts)[order]), schedule.slices)
     if slices != schedule.slices:
         within = (within * float(slices) / schedule.slices).astype(np.int64)

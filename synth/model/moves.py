@@ -85,10 +85,10 @@ def join_trees(routes: Ways, moves: Moves, tree: Ints) -> tuple[Ways, Moves]:
 
 
 def assemble(problem: Problem, slices: int, ways: Ways, moves: Moves) -> Schedule:
-    """The schedule of these moves.
+    """The schedule of `problem` that makes `moves` along `ways`, with `slices` chunks in each block.
 
-    Moves that agree in step, way and operation become one transfer, and empty steps are left out. Ranges
-    are joined where one ends at the start of the next, so list the moves in order of their chunks.
+    Moves that agree in step, way and operation become one transfer, and empty steps are left out. Ranges are
+    joined where one ends at the start of the next, so list the moves in order of their chunks.
     """
     step, way, reduces, start, stop = moves
     per_step = 2 * max(len(ways), 1)
@@ -127,7 +127,7 @@ def _count(key: Ints, start: Ints, stop: Ints, tally: Ints) -> None:
 
 @compiled
 def _place(key: Ints, start: Ints, stop: Ints, tally: Ints, ranges: Ints) -> None:
-    """Like `_count`, from each key's first place in `ranges`."""
+    """Write the joined ranges of each key into `ranges`, from the place that its row of `tally` gives."""
     for i in range(len(key)):
         k = key[i]
         if tally[k, 1] != start[i] + 1:

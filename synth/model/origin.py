@@ -67,7 +67,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
             return cls()
 
     def describing(self, network: Network) -> Network:
-        """The network with this name, these assumptions and these faults, which it already has applied."""
+        """`network` with the origin's name, assumptions and faults. The faults are already applied to it."""
         faults = tuple(
             Fault(fault.nodes, fault.kept, fault.lost) for fault in self.faults if len(fault.nodes) in (1, 2)
         )

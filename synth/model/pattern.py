@@ -109,11 +109,11 @@ class Pattern:
         )
 
     def holder(self, block: Ints) -> Ints:
-        """The position that holds each of these blocks at the start, `EVERYONE`, or `LISTED`."""
+        """For each `block`, the position that holds it at the start, `EVERYONE`, or `LISTED`."""
         return self._position(self.held_by, block)
 
     def wanter(self, block: Ints) -> Ints:
-        """The position that must hold each of these blocks at the end, `EVERYONE`, `LISTED` or `NOBODY`."""
+        """For each `block`, the position that must hold it at the end, `EVERYONE`, `LISTED` or `NOBODY`."""
         position = self._position(self.wanted_by, block)
         return np.where(self.block_bytes[block] > 0, position, NOBODY) if self.unicast else position
 
@@ -174,7 +174,7 @@ class Pattern:
         return np.broadcast_to(self.block_bytes[0], (len(owners), self.n))
 
     def block_of(self, holder: Ints, wanter: Ints) -> Ints:
-        """The block with these ends, or the first of them where blocks are `interchangeable`."""
+        """The block from position `holder` to `wanter`, or the first if they are `interchangeable`."""
         block = np.zeros(np.broadcast_shapes(holder.shape, wanter.shape), np.int64)
         for who, position in (self.held_by, holder), (self.wanted_by, wanter):
             block += position * np.int64({Who.ROW: self.n, Who.COLUMN: 1}.get(who, 0))

@@ -25,7 +25,7 @@ _KEYS = ("size", "from", "to", "sum")
 
 
 def pattern(blocks: Iterable[Block | Mapping[str, Any]]) -> BlockPattern:
-    """A pattern of these blocks, each a `Block` or an entry as in a pattern's file.
+    """The pattern of `blocks`, each a `Block` or an entry as in a pattern's file.
 
     It goes wherever a collective's name does. One rank's id may stand for a list of it.
 
@@ -42,8 +42,8 @@ def pattern(blocks: Iterable[Block | Mapping[str, Any]]) -> BlockPattern:
     checked: list[Block] = []
     entries = 0
     try:
-        for one in given:
-            checked.append(block := _checked(one))
+        for entry in given:
+            checked.append(block := _checked(entry))
             entries += len(block.src) + len(block.dst)
     except InputError as error:
         raise InputError(f"blocks[{len(checked)}]: {error}") from None
@@ -66,7 +66,7 @@ def pattern(blocks: Iterable[Block | Mapping[str, Any]]) -> BlockPattern:
 
 
 def load_pattern(path: FilePath) -> BlockPattern:
-    """Read a synth-pattern file, which may be gzipped."""
+    """Read the synth-pattern file at `path`, which may be gzipped."""
     text = read_text(path)
     with located(path):
         record = decode_json(cleaned(text))
@@ -78,7 +78,7 @@ def load_pattern(path: FilePath) -> BlockPattern:
 
 
 def resolved(collective: CollectiveLike) -> Collective | Listed | BlockPattern:
-    """The collective of this name, or else the pattern in this file."""
+    """The collective or pattern that `collective` is, names, or is the file of."""
     if isinstance(collective, BlockPattern):
         return collective
     return load_pattern(collective) if (kind := kind_of(collective)) is Listed.PATTERN else kind
@@ -113,6 +113,7 @@ def _checked(block: object) -> Block:
 
 
 def rank_ids(key: str, names: Any) -> Sequence[str]:
+    """Check that `names` is a rank's id or a list of distinct ones. Errors begin with `key`."""
     if isinstance(names, str):
         return (names,)
     if isinstance(names, Mapping) or not isinstance(names, Iterable):

@@ -70,7 +70,7 @@ class Problem:
         return self.pattern if isinstance(self.pattern, BlockPattern) else None
 
     def resized(self, size: float) -> Problem:
-        """The same problem with all blocks scaled, so that the largest buffer has `size` bytes."""
+        """The problem with all blocks scaled, so that the largest buffer has `size` bytes."""
         return replace(self, pattern=self.pattern.resized(size))
 
     @cached_property
@@ -104,10 +104,10 @@ class Problem:
     @property
     def moves(self) -> int:
         """The deliveries, with those of an AllReduce counted twice: once towards the sum, and once back."""
-        return self.deliveries * (1 + self.pattern.summed_to_all)
+        return self.deliveries * (2 if self.pattern.summed_to_all else 1)
 
     def on(self, network: Network) -> Problem:
-        """The same collective on a damaged copy of the network, among the ranks that remain in it."""
+        """The problem on `network`, a damaged copy of its own, among the ranks that remain there."""
         alive = set(network.ids)
         groups = [
             [name for node in group if (name := self.network.ids[node]) in alive] for group in self.groups
@@ -172,7 +172,7 @@ def sized_pattern(
     sizes: Sizes | None,
     root: int,
 ) -> Pattern:
-    """Check the user's sizes and root, and make the pattern of a group with these ranks."""
+    """Check the user's `size`, `sizes` and `root`, and make the pattern of `given` for the group `ranks`."""
     kind, n = Listed.PATTERN if isinstance(given, BlockPattern) else given, len(ranks)
     if isinstance(root, bool) or not isinstance(root, Integral) or not 0 <= root < n:
         raise InputError(f"root: {quoted(root)} is not a position from 0 to {n - 1}")
@@ -235,7 +235,7 @@ def _cut_off(problem: Problem, blocks: BlockPattern, number: int) -> tuple[int, 
     named = np.flatnonzero(blocks.takes_part)
     hub = int(group[named[0]])
     both_ways = network, network.reversed()
-    if all(_reached(one.out_start, one.dst, passable, hub)[group[named]].all() for one in both_ways):
+    if all(_reached(side.out_start, side.dst, passable, hub)[group[named]].all() for side in both_ways):
         return None
     reaches = np.zeros((problem.n, problem.n), bool)
     for position in named:
@@ -290,9 +290,10 @@ def _numbered(network: Network, groups: Groups) -> Ints:
 
 
 def size_matrix(sizes: Any, n: int) -> Floats:
+    """Check the user's `sizes`, and return them as an `n` × `n` matrix of bytes."""
     if not _is_list(sizes) or len(sizes) != n:
-        found = f"{len(sizes)} rows" if _is_list(sizes) else quoted(sizes)
-        raise InputError(f"sizes: expected a {n} x {n} matrix for {n} ranks, found {found}")
+        actual = f"{len(sizes)} rows" if _is_list(sizes) else quoted(sizes)
+        raise InputError(f"sizes: expected a {n} x {n} matrix for {n} ranks, found {actual}")
     matrix = np.empty((n, n))
     for s, row in enumerate(sizes):
         if not _is_list(row) or len(row) != n:
@@ -304,7 +305,8 @@ def size_matrix(sizes: Any, n: int) -> Floats:
 
 
 def size_list(sizes: Any, count: int, what: str) -> Floats:
+    """Check the user's `sizes`, and return them as `count` numbers of bytes. `what` names their owners."""
     if not _is_list(sizes) or len(sizes) != count or any(map(_is_list, sizes)):
-        found = f"{len(sizes)} entries" if _is_list(sizes) and len(sizes) != count else quoted(sizes)
-        raise InputError(f"sizes: expected a list with a size for each of the {count} {what}, found {found}")
+        actual = f"{len(sizes)} entries" if _is_list(sizes) and len(sizes) != count else quoted(sizes)
+        raise InputError(f"sizes: expected a list with a size for each of the {count} {what}, found {actual}")
     return np.array([parse_size(cell, f"sizes[{place}]", zero=True) for place, cell in enumerate(sizes)])

@@ -38,7 +38,9 @@ class Layout:
 
     @classmethod
     def of(cls, mesh: Any, placements: str | Sequence[Any]) -> Layout:
-        """In the style of DTensor: for each mesh axis "S0", "S1", ..., "R" or "P", or a `Placement`.
+        """A layout on `mesh`, an array of rank ids, in the style of DTensor.
+
+        `placements` has "S0", "S1", ..., "R" or "P", or a `Placement`, for each axis of the mesh.
 
         >>> Layout.of([["r0", "r1"], ["r2", "r3"]], "S0,R").slices((5, 2), "r3")
         (slice(3, 5, None), slice(0, 2, None))
@@ -64,7 +66,11 @@ class Layout:
     def from_spec(
         cls, mesh: Any, axis_names: Sequence[str], spec: Sequence[Any], partial: Sequence[str] = ()
     ) -> Layout:
-        """In the style of JAX: for each of the tensor's dimensions None, a mesh axis's name, or several."""
+        """A layout on `mesh`, an array of rank ids whose axes are `axis_names`, in the style of JAX.
+
+        For each of the tensor's dimensions, `spec` has None, or the names of the axes that cut it. Along the
+        axes named in `partial`, the ranks' values add up to the tensor.
+        """
         ranks, names = _mesh(mesh), list(axis_names)
         if len(set(names)) != len(names) or len(names) != ranks.ndim:
             raise InputError(
@@ -84,7 +90,7 @@ class Layout:
         )
 
     def slices(self, shape: Sequence[int], rank: str) -> tuple[slice, ...] | None:
-        """The part of a tensor that a rank has, or None if the rank is not in the mesh."""
+        """The part of a tensor of `shape` that the id `rank` has, or None if the rank is not in the mesh."""
         for place in np.flatnonzero(self.mesh.ravel() == rank):
             return tuple(slice(*ends) for ends in self._boxes(shape)[place].tolist())
         return None
@@ -139,11 +145,11 @@ class Resharding(BlockPattern):
 def reshard(
     shape: Sequence[int], source: Layout, target: Layout, *, element_size: Quantity = 4
 ) -> Resharding:
-    """The pattern that takes a tensor of this shape from one layout to another, whose mesh may differ.
+    """The pattern that takes a tensor of `shape` from the layout `source` to the layout `target`.
 
-    A receiver may take a replicated part from any of its holders. An axis that is partial in both layouts of
-    one mesh stays as it is. Along any other partial axis of the target, the first rank gets the value and the
-    others zeros.
+    An element has `element_size` bytes, and the two meshes may differ. A receiver may take a replicated part
+    from any of its holders. An axis that is partial in both layouts of one mesh stays as it is. Along any
+    other partial axis of the target, the first rank gets the value and the others zeros.
 
     >>> mesh = ["r0", "r1", "r2", "r3"]
     >>> reshard((1024, 1024), Layout.of(mesh, "S0"), Layout.of(mesh[2:], "S1"))
@@ -158,13 +164,13 @@ def reshard(
     size = parse_size(element_size, "element size")
     ranks = tuple(dict.fromkeys([*source.mesh.ravel().tolist(), *target.mesh.ravel().tolist()]))
     require_room(0, 0, len(ranks))
-    found, entries = [], 0
+    blocks, entries = [], 0
     for block in _blocks(shape, source, target, {name: place for place, name in enumerate(ranks)}):
-        found.append(block)
-        require_room(len(found), entries := entries + len(block[1]) + len(block[2]), 0)
-    cells, *sides = zip(*found, strict=True)
+        blocks.append(block)
+        require_room(len(blocks), entries := entries + len(block[1]) + len(block[2]), 0)
+    cells, *sides = zip(*blocks, strict=True)
     holders, wanters = (
-        RankSets.of(np.array([len(one) for one in side]), np.concatenate(side)) for side in sides
+        RankSets.of(np.array([len(positions) for positions in side]), np.concatenate(side)) for side in sides
     )
     boxes = np.array(cells, np.int64).reshape(len(cells), len(shape), 2)
     return Resharding(
@@ -194,30 +200,32 @@ def _blocks(
     apart = set(range(source.mesh.ndim)) - {axis for axis, _ in source.sharded} - set(source.partial)
     apart = set(kept) | (apart if len(source.partial) > len(kept) else set())
     layers = np.unique(
-        source._points * np.isin(range(source.mesh.ndim), list(apart)), axis=0, return_inverse=True
+        np.where(np.isin(range(source.mesh.ndim), list(apart)), source._points, 0),
+        axis=0,
+        return_inverse=True,
     )[1].ravel()
     receivers, count = np.array([places[name] for name in target.mesh.ravel().tolist()]), layers.max() + 1
     first = ~target._points[:, [axis for axis in target.partial if axis not in kept]].any(axis=1)
     own_layer = np.append(layers, np.full(len(places) - len(layers), -1))[receivers]
     boxes = source._boxes(shape), target._boxes(shape)
     cuts = [np.union1d(boxes[0][:, dim], boxes[1][:, dim]) for dim in range(len(shape))]
-    require_room(math.prod(len(one) - 1 for one in cuts), 0, 0)
+    require_room(math.prod(len(ends) - 1 for ends in cuts), 0, 0)
     intervals = [
         [
             ((low, high), *((box[:, dim, 0] <= low) & (high <= box[:, dim, 1]) for box in boxes))
-            for low, high in pairwise(one)
+            for low, high in pairwise(ends)
         ]
-        for dim, one in enumerate(cuts)
+        for dim, ends in enumerate(cuts)
     ]
     for number, cell in enumerate(product(*intervals)):
-        holds = np.all([np.ones(len(layers), bool), *(one[1] for one in cell)], axis=0)
-        wants = np.all([first, *(one[2] for one in cell)], axis=0)
+        holds = np.all([np.ones(len(layers), bool), *(interval[1] for interval in cell)], axis=0)
+        wants = np.all([first, *(interval[2] for interval in cell)], axis=0)
         layer = np.where(own_layer < 0, number % count, own_layer)
-        for one in np.unique(layer[wants]):
+        for own in np.unique(layer[wants]):
             yield (
                 tuple(part[0] for part in cell),
-                np.flatnonzero(holds & (layers == one)),
-                receivers[wants & (layer == one)],
+                np.flatnonzero(holds & (layers == own)),
+                receivers[wants & (layer == own)],
             )
 
 

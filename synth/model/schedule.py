@@ -135,5 +135,5 @@ class Schedule:
         return Transfer(routes, "reduce" if self.reduces[t] else "copy", tuple(map(tuple, ranges)))
 
     def save(self, path: FilePath) -> None:
-        """Write a synth-schedule JSON file, with its prices. A name ending in .gz is compressed."""
+        """Write a synth-schedule JSON file to `path`, with its prices. A name ending in .gz is compressed."""
         save_schedule(self, path)

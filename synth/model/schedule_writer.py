@@ -40,21 +40,12 @@ def save_schedule(schedule: Schedule, path: FilePath) -> None:
 def _header(schedule: Schedule) -> dict[str, Any]:
     problem, network = schedule.problem, schedule.problem.network
     header: dict[str, Any] = {"format": FORMAT, "version": 2 if problem.listed else 1} | problem.record()
-    header |= {
-        "slices": int(schedule.slices),
-        "gamma": problem.costs.gamma,
-        "overhead": problem.costs.overhead,
-    }
-    if (
-        problem.costs.step_time or problem.costs.launch_time
-    ):  # a reader of version 1 would pass over these keys
-        header |= {
-            "version": 2,
-            "step_time": problem.costs.step_time,
-            "launch_time": problem.costs.launch_time,
-        }
-    if problem.costs.tree_efficiency != 1:
-        header |= {"version": 2, "tree_efficiency": problem.costs.tree_efficiency}
+    costs = problem.costs
+    header |= {"slices": int(schedule.slices), "gamma": costs.gamma, "overhead": costs.overhead}
+    if costs.step_time or costs.launch_time:  # a reader of version 1 would pass over these keys
+        header |= {"version": 2, "step_time": costs.step_time, "launch_time": costs.launch_time}
+    if costs.tree_efficiency != 1:
+        header |= {"version": 2, "tree_efficiency": costs.tree_efficiency}
     header["cost"] = cost(schedule)
     if schedule.certificate:
         header |= schedule.certificate.fields(problem)
@@ -89,7 +80,7 @@ def _steps(schedule: Schedule) -> Iterator[bytes]:
             beyond = min(end, int(np.searchsorted(line_start, line_start[first] + _BUFFER)))
             out = np.empty(line_start[beyond] - line_start[first], np.uint8)
             used = _lines(out, first, beyond, *columns, *table, letters, word_start)
-            yield out[: used - (beyond == end)].tobytes()
+            yield out[: used - 1 if beyond == end else used].tobytes()
             first = beyond
         yield b"]"
 

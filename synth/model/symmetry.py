@@ -35,6 +35,7 @@ class Orbits:
         return self.images.min(axis=0)
 
     def leaders(self, nodes: Ints) -> Ints:
+        """Those of `nodes` that are the least of their orbits."""
         return nodes[self.leader[nodes] == nodes]
 
     @cached_property
@@ -59,7 +60,7 @@ class Orbits:
         return np.unique(least, return_inverse=True)[1].astype(np.int32)
 
     def reducer_orbit(self, nodes: Ints) -> Ints:
-        """Number the orbits of these nodes' reducers, after those of the links. The result is by node."""
+        """For each node, the number of its reducer's orbit among `nodes`, after the links' orbits."""
         leaders = np.sort(self.leaders(nodes))
         return (self.link_orbit.max() + 1 + np.searchsorted(leaders, self.leader)).astype(np.int32)
 
@@ -100,7 +101,11 @@ def problem_free_group(problem: Problem, stop: Callable[[], bool] = bool) -> Int
 
 
 def problem_free_generators(problem: Problem, stop: Callable[[], bool] = bool) -> tuple[Ints, int]:
-    """The generators and the order of a group like `problem_free_group`, which may be too large to list."""
+    """The generators and the order of a group of automorphisms in which only the identity fixes a rank.
+
+    The group may be far too large to list. If `stop` returns true, the search ends with the group that it
+    has.
+    """
     ranks, orbits = problem.groups.ravel(), problem_symmetry(problem, stop).node_orbits
     return free_generators(problem.network, ranks, _groups(problem), orbits, _marks(problem)[1], stop)
 

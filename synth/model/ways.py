@@ -43,6 +43,7 @@ class Ways:
 
     @classmethod
     def concatenate(cls, tables: Sequence[Ways]) -> Ways:
+        """One table with the ways of all `tables`, in order."""
         return cls(
             offsets(np.concatenate([np.diff(ways.way_start) for ways in tables])),
             offsets(np.concatenate([np.diff(ways.route_start) for ways in tables])),
@@ -60,16 +61,17 @@ class Ways:
         return self.nodes[self.route_start[1:] - 1]
 
     def routes(self, way: int) -> list[list[int]]:
+        """The node numbers along each route of `way`."""
         starts = self.route_start[self.way_start[way] : self.way_start[way + 1] + 1]
         return [self.nodes[start:stop].tolist() for start, stop in pairwise(starts)]
 
     def routes_of(self, way: Ints) -> tuple[Ints, Ints]:
-        """How many routes each of these ways has, and the numbers of all those routes."""
+        """For each of the ways `way`, its number of routes; and the numbers of all those routes."""
         first, counts = self.way_start[way], np.diff(self.way_start)[way]
         return counts, first if (counts == 1).all() else spans(first, counts)
 
     def select(self, routes: Ints, counts: Ints | None = None) -> Ways:
-        """A table of these routes, in which each way takes so many of them, or one."""
+        """A table of `routes`, in which way w takes the next `counts[w]` of them, or by default one."""
         lengths = np.diff(self.route_start)[routes]
         way_start = np.arange(len(routes) + 1) if counts is None else offsets(counts)
         return Ways(way_start, offsets(lengths), self.nodes[spans(self.route_start[routes], lengths)])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
-class Outcome(NamedTuple):
+class TrialResult(NamedTuple):
     """What the processes agree on: the seconds of each schedule and of PyTorch's call, and what is wrong."""
 
     seconds: list[float]
@@ -41,6 +41,6 @@ class Run:
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, outcome: Outcome, processes: int, size: float) -> Run:
+    def of(cls, outcome: TrialResult, processes: int, size: float) -> Run:
         seconds, library_seconds, wrong = outcome
         return cls(wrong is None, seconds[0], processes, size, wrong, library_seconds)

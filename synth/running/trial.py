@@ -21,7 +21,7 @@ from synth.running.executor import Executor
 from synth.running.launcher import RankFailed
 from synth.running.layout import members, require_processes, team
 from synth.running.listed_trial import direct_sends, held_blocks
-from synth.running.results import Outcome
+from synth.running.results import TrialResult
 from synth.running.tensors import execute
 from topologies.support.compiled import Ints
 from topologies.support.errors import InputError, quoted
@@ -32,7 +32,7 @@ _REPEATS = 9
 _ENOUGH_SECONDS = 2.5
 
 
-def prepared(schedules: Sequence[Schedule], size: float) -> Callable[[], Outcome]:
+def prepared(schedules: Sequence[Schedule], size: float) -> Callable[[], TrialResult]:
     """The trial, with the compiled code that it needs loaded once for all the processes to be forked."""
     for schedule in schedules:
         check(schedule)
@@ -40,7 +40,7 @@ def prepared(schedules: Sequence[Schedule], size: float) -> Callable[[], Outcome
     return partial(trial, schedules, size)
 
 
-def trial(schedules: Sequence[Schedule], size: float, device: str = "cpu") -> Outcome:
+def trial(schedules: Sequence[Schedule], size: float, device: str = "cpu") -> TrialResult:
     """Check and time schedules of one problem, and time PyTorch's own call."""
     problem, process = schedules[0].problem, dist.get_rank()
     processes = team(problem, process)
@@ -66,7 +66,7 @@ def trial(schedules: Sequence[Schedule], size: float, device: str = "cpu") -> Ou
         right = right and torch.equal(out, expected)
     wrong = int(_largest(-1 if right else process, device))
     name = quoted(problem.network.ids[members(problem)[wrong]])
-    return Outcome(
+    return TrialResult(
         seconds,
         library_seconds,
         None if wrong < 0 else f"the data at rank {name} differs from PyTorch's result",
@@ -93,7 +93,7 @@ def _largest(value: float, device: str) -> float:
     return largest.item()
 
 
-def trial_under_torchrun(schedule: Schedule, size: float, backend: str, timeout: float) -> Outcome:
+def trial_under_torchrun(schedule: Schedule, size: float, backend: str, timeout: float) -> TrialResult:
     """Join the job that the environment describes, unless the caller has done so, and run the trial."""
     require_processes(schedule.problem, int(os.environ["WORLD_SIZE"]))
     device, joins = _device(backend), not dist.is_initialized()

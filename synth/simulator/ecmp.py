@@ -43,19 +43,19 @@ def _walk(
     """Where each path ends in the list of their nodes, and that list. Equal targets are adjacent."""
     (out_start, successors), (in_start, predecessors) = out, into
     stops, nodes = np.empty(len(source), np.int64), np.empty(len(draws), np.int32)
-    distance, found = np.empty(len(forwards), np.int64), np.empty(len(forwards), np.int32)
+    distance, queue = np.empty(len(forwards), np.int64), np.empty(len(forwards), np.int32)
     size = 0
     for t in range(len(source)):
         goal = target[t]
         if not t or goal != target[t - 1]:
             distance[:] = -1
-            distance[goal], found[0], seen, count = 0, goal, 0, 1
+            distance[goal], queue[0], seen, count = 0, goal, 0, 1
             while seen < count:
-                node = found[seen]
+                node = queue[seen]
                 seen += 1
                 for other in predecessors[in_start[node] : in_start[node + 1]]:
                     if distance[other] < 0 and (forwards[node] or node == goal):
-                        distance[other], found[count] = distance[node] + 1, other
+                        distance[other], queue[count] = distance[node] + 1, other
                         count += 1
         node = nodes[size] = source[t]
         size += 1
@@ -63,9 +63,9 @@ def _walk(
             count = 0
             for other in successors[out_start[node] : out_start[node + 1]]:
                 if distance[other] == distance[node] - 1 and (forwards[other] or other == goal):
-                    found[count] = other
+                    queue[count] = other
                     count += 1
-            node = nodes[size] = found[int(draws[size] * count)]
+            node = nodes[size] = queue[int(draws[size] * count)]
             size += 1
         stops[t] = size
     return stops, nodes[:size]

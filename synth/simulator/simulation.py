@@ -56,7 +56,7 @@ def simulate(
     seed: int = 0,
     trace: FilePath | None = None,
 ) -> Simulation:
-    """Run a valid schedule, or the one in a file, on links that its transfers share max-min fairly.
+    """Run a valid `schedule`, or the one in a file, on links that its transfers share max-min fairly.
 
     With `switching="store-and-forward"` a node passes on only whole messages, or whole packets of `packet`
     bytes. `routing="ecmp"` hashes each transfer onto one shortest path, by `seed`. Without `barrier`, a

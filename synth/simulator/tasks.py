@@ -75,7 +75,7 @@ def _tasks(schedule: Schedule, packet: float, barrier: bool) -> tuple[Tasks, Int
     use_counts = [np.diff(sender_start), np.diff(receiver_start), idle, np.diff(first_hop, append=len(opens))]
     amounts = [
         np.full(count, problem.costs.overhead),
-        problem.costs.gamma * size * schedule.reduces,
+        problem.costs.busy_seconds(added_bytes=np.where(schedule.reduces, size, 0.0)),
         idle,
         on_links[transfer],
     ]

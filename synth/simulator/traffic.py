@@ -21,6 +21,7 @@ class WayLinks(NamedTuple):
 
 
 def hops(schedule: Schedule) -> WayLinks:
+    """The links that each way of `schedule` crosses."""
     network, ways = schedule.problem.network, schedule.ways
     route = run_numbers(ways.route_start)
     inner = np.flatnonzero(route[:-1] == route[1:])

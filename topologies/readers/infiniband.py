@@ -20,7 +20,7 @@ _HOST = re.compile(r"(?!MT\d)([^\s,]+)(?:\s+(HCA[-\w]*|[a-z][-\w]*\d\w*))?")
 End = tuple[str, int]  # a GUID and a port
 
 
-class Fabric(NamedTuple):
+class Discovery(NamedTuple):
     """The descriptions of switches and of adapters by GUID, and the rates read at each cable's ends."""
 
     switches: dict[str, str]
@@ -32,7 +32,7 @@ class Fabric(NamedTuple):
         return self.cables.setdefault((min(a, b), max(a, b)), set())
 
 
-def build(fabric: Fabric, settings: Settings, *, for_hosts: bool) -> Network:
+def build(fabric: Discovery, settings: Settings, *, for_hosts: bool) -> Network:
     """The network with a rank for each adapter. `for_hosts` leaves out adapters of no known host."""
     switches, adapters, cables = fabric
     if sharp := [guid for guid, description in adapters.items() if "aggregation node" in description.lower()]:

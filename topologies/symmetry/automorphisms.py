@@ -9,7 +9,7 @@ import numpy as np
 
 from topologies.network import Network
 from topologies.support.compiled import Ints, compiled
-from topologies.symmetry.graph import Arcs, Graph, build, classes, describe, link_colours
+from topologies.symmetry.graph import Arcs, ColouredGraph, build, classes, describe, link_colours
 from topologies.symmetry.search import ANYWHERE, Search
 
 # While orbits are left to join, a random automorphism joins some at least half of the time.
@@ -107,7 +107,7 @@ class SymmetrySearch:
         return Symmetry(generators, classes(self._nodes), classes(self._links))
 
 
-def keeps(graph: Graph, image: Ints) -> bool:
+def keeps(graph: ColouredGraph, image: Ints) -> bool:
     """Whether a permutation is an automorphism, whatever search it came from."""
     n = len(image)
     tails = np.repeat(np.arange(n), np.diff(graph.start))

@@ -14,7 +14,7 @@ WEIGHT_BITS = 40
 Arcs = tuple[Ints, Ints, Ints]  # tails, heads and colours from 0
 
 
-class Graph(NamedTuple):
+class ColouredGraph(NamedTuple):
     """Node v has the neighbours `neighbour[start[v]:start[v + 1]]`, in order, whichever way the arcs point.
 
     Each colour and direction of arc has a random weight, so one sum stands for a count of each.
@@ -56,7 +56,7 @@ def describe(
     return colour, relations
 
 
-def build(colour: Ints, relations: list[Arcs]) -> Graph:
+def build(colour: Ints, relations: list[Arcs]) -> ColouredGraph:
     """The graph whose automorphisms keep the colours and each of the relations."""
     n, rng = len(colour), np.random.default_rng(0)
     keys, weights = [], []
@@ -67,4 +67,4 @@ def build(colour: Ints, relations: list[Arcs]) -> Graph:
     pairs, pair = np.unique(np.concatenate(keys), return_inverse=True)
     weight = np.zeros(len(pairs), np.int64)
     np.add.at(weight, pair, np.concatenate(weights))
-    return Graph(colour, np.searchsorted(pairs, np.arange(n + 1) * n), pairs % n, weight)
+    return ColouredGraph(colour, np.searchsorted(pairs, np.arange(n + 1) * n), pairs % n, weight)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from topologies.support.compiled import Ints, compiled, inlined
-from topologies.symmetry.graph import WEIGHT_BITS, Graph
+from topologies.symmetry.graph import WEIGHT_BITS, ColouredGraph
 
 _KEY_BITS = WEIGHT_BITS + 4
 CELLS, SETTLED, TOUCHED, WORK = range(4)
@@ -32,7 +32,7 @@ class Partition(NamedTuple):
     tally: Ints  # CELLS, SETTLED, TOUCHED and WORK
 
 
-def equitable(graph: Graph) -> Partition:
+def equitable(graph: ColouredGraph) -> Partition:
     """The coarsest equitable partition that keeps the graph's colours apart."""
     n = len(graph.colour)
     part = Partition._make([*np.zeros((9, n + 1), np.int64), np.array([1, 0, n, 0])])
@@ -52,7 +52,7 @@ def mix(value: int) -> int:
 
 
 @compiled
-def settle(graph: Graph, part: Partition, trace: Ints, compare: np.bool_) -> bool:
+def settle(graph: ColouredGraph, part: Partition, trace: Ints, compare: np.bool_) -> bool:
     """Split off the touched nodes, and refine. This is Hopcroft's method, O(arcs × log nodes).
 
     A hash of each round is written to `trace`, or compared with it: False as soon as one differs.

@@ -6,7 +6,7 @@ import numpy as np
 
 from topologies.support.compiled import Bools, Ints, compiled
 from topologies.support.filling import filled
-from topologies.symmetry.graph import Graph
+from topologies.symmetry.graph import ColouredGraph
 from topologies.symmetry.partition import CELLS, TOUCHED, WORK, Partition, equitable, mix, settle, undo
 
 # What to aim for at a node. A positive number is the length that its cycle should have.
@@ -23,7 +23,7 @@ class Search:
     length of a cycle only a preference. No node with `orbit[node] >= 0` is sent within its orbit by choice.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: ColouredGraph) -> None:
         self.graph = graph
         self._left = equitable(graph)
         self._right = Partition(*(column.copy() for column in self._left))
@@ -48,7 +48,7 @@ class Search:
 
 @compiled
 def _descend(
-    graph: Graph,
+    graph: ColouredGraph,
     left: Partition,
     right: Partition,
     aim: Ints,
@@ -157,7 +157,7 @@ def _next_node(tournament: Ints, part: Partition, aim: Ints) -> int:
 
 
 @compiled
-def _all_beside(graph: Graph, left: Partition, right: Partition, aim: Ints) -> bool:
+def _all_beside(graph: ColouredGraph, left: Partition, right: Partition, aim: Ints) -> bool:
     """Whether each node that must go to a neighbour does."""
     for node in range(len(aim)):
         found = aim[node] != NEIGHBOUR

@@ -32,7 +32,7 @@ class LegGraph:
         for layer, heads in (paying, (paying, end)), (unpaid, (unpaid,)):
             for a, b in ((a, b) for a in (start, layer) for b in heads):
                 kept = exists[a][arcs.tail] & exists[b][arcs.head]
-                price = prices[arcs.link[kept]] * (layer == paying)
+                price = prices[arcs.link[kept]] if layer == paying else np.zeros(kept.sum())
                 parts.append((arcs.tail[kept] + a, arcs.head[kept] + b, price))
         self._tail, self._head, self._price = map(np.concatenate, zip(*parts, strict=True))
         self._nodes, self._ends = 4 * n, (group.astype(np.int64) + start, group.astype(np.int64) + end)

@@ -37,9 +37,11 @@ class LinkPrices:
 
     @classmethod
     def read(cls, network: Network, entries: Sequence[Price]) -> LinkPrices:
-        """A link that is left out is free."""
+        """The prices of a file's `entries` on `network`. A link that is left out is free."""
         with located("prices"):
-            ends = np.array([(network.node(one.src), network.node(one.dst)) for one in entries], np.int64)
+            ends = np.array(
+                [(network.node(entry.src), network.node(entry.dst)) for entry in entries], np.int64
+            )
         prices = np.full(len(network.src), np.nan)
         for number, link in enumerate(network.find_links(*ends.reshape(-1, 2).T).tolist()):
             entry = entries[number]
@@ -62,9 +64,11 @@ class LinkPrices:
         return [{"src": a, "dst": b, "price": price} for (a, b), price in self.by_link(network).items()]
 
     def bound(self, problem: Problem) -> float:
+        """The seconds that the certificate proves for `problem`, computed anew."""
         return float(terms(problem, self.prices, self.node_sets).total)
 
     def fields(self, problem: Problem) -> dict[str, object]:
+        """The keys that the certificate adds to the file of a schedule of `problem`."""
         return {"bound": self.bound(problem)} | self.record(problem.network)
 
     def record(self, network: Network) -> dict[str, object]:
@@ -74,5 +78,5 @@ class LinkPrices:
 
 
 def terms(problem: Problem, prices: Floats, node_sets: NodeSets | None = None) -> Terms:
-    """The bound's terms, given a price for each link."""
+    """The seconds of each term of the bound that the link `prices` and `node_sets` prove for `problem`."""
     return with_coupling(problem, four_terms(problem, prices), prices, node_sets)

@@ -41,7 +41,9 @@ class Shapes(NamedTuple):
             lacking == 1,
         ]
         shape = np.select(tests, range(len(tests)), len(tests))
-        return cls._make(np.flatnonzero((shape == one) & (lacking > 0)) for one in range(len(cls._fields)))
+        return cls._make(
+            np.flatnonzero((shape == number) & (lacking > 0)) for number in range(len(cls._fields))
+        )
 
 
 class ListedPayments:
@@ -117,7 +119,7 @@ class ListedPayments:
                 connected_components(into <= part * prices.max(), connection="strong")[1] for part in _CHEAP
             )
             for vertex in {
-                one.max(): one.astype(np.int64) for one in (*merged, np.arange(len(into)))
+                labels.max(): labels.astype(np.int64) for labels in (*merged, np.arange(len(into)))
             }.values():
                 yield (
                     blocks,

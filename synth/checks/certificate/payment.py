@@ -31,14 +31,21 @@ class PaymentOracle:
         self.owners = problem.pattern.owners
 
     @cached_property
-    def _arcs(self) -> tuple[Arcs, Arcs]:
-        return Arcs.of(self.problem.network), Arcs.of(self.problem.network, backwards=True)
+    def _onward(self) -> Arcs:
+        return Arcs.of(self.problem.network)
+
+    @cached_property
+    def _back(self) -> Arcs:
+        return Arcs.of(self.problem.network, backwards=True)
+
+    def _arcs(self, backwards: bool) -> Arcs:
+        return self._back if backwards else self._onward
 
     def relayed(self, group: Ints) -> Routes:
         """The routes from the owners of blocks, on which any rank of the group may relay."""
         passable = self.problem.network.forwards.copy()
         passable[group] = True
-        return Routes(self._arcs[self.backwards], passable, np.empty(0, np.int64))
+        return Routes(self._arcs(self.backwards), passable, np.empty(0, np.int64))
 
     def legs(self, group: Ints, backwards: bool) -> Routes:
         """The routes that can be the edges of a tree."""
@@ -47,7 +54,7 @@ class PaymentOracle:
         passable = network.forwards.copy()
         if not len(free):
             passable[group] = False  # a tree loses nothing by stopping at each member that it passes
-        return Routes(self._arcs[backwards], passable, free)
+        return Routes(self._arcs(backwards), passable, free)
 
     def allreduce_legs(self, group: Ints) -> list[Routes]:
         """The kinds of leg, of which AllReduce pays the cheapest."""
@@ -65,7 +72,7 @@ class PaymentOracle:
         )
 
     def payment(self, prices: Floats, groups: Iterable[tuple[Ints, int]] | None = None) -> float:
-        """The sum over all bytes of all groups, or of so many copies of each of these."""
+        """What all bytes pay at `prices`: in every group, or in `groups`, each with its number of copies."""
         pattern = self.problem.pattern
         pay = self._paths if pattern.unicast else self._allreduce if pattern.summed_to_all else self._trees
         groups = ((group, 1) for group in self.problem.groups) if groups is None else groups

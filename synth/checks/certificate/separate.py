@@ -28,7 +28,7 @@ class Terms(NamedTuple):
 
 
 def four_terms(problem: Problem, prices: Floats) -> Terms:
-    """The four bounds, given a price for each link."""
+    """The latency, bandwidth, reduction and overhead terms of `problem`, given a price for each link."""
     problem = plainest(problem)
     return Terms(
         latency_term(problem),
@@ -39,7 +39,7 @@ def four_terms(problem: Problem, prices: Floats) -> Terms:
 
 
 def latency_term(problem: Problem) -> float:
-    """The longest of the shortest latencies between two ranks that data must travel between."""
+    """Seconds: the longest of the shortest latencies between two ranks that data must travel between."""
     oracle = _payments(plainest(problem))
     latency = problem.network.latency
     return float(
@@ -51,7 +51,7 @@ def latency_term(problem: Problem) -> float:
 
 
 def bandwidth_term(problem: Problem, prices: Floats) -> float:
-    """The least that the collective pays, over the most that the links can take in per second."""
+    """Seconds: the least that the collective pays at `prices`, over the most that the links earn a second."""
     if not prices.any():
         return 0.0
     prices = prices / prices.max()

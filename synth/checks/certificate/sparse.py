@@ -28,6 +28,7 @@ _SWEEPS = 8
 
 
 def is_large(problem: Problem) -> bool:
+    """Whether `problem` has too many ranks for a table of their distances, and can do without one."""
     large = problem.n >= LARGE or (problem.n > _FEW and problem.groups.size > TABLE_RANKS)
     return large and problem.pattern.equal_blocks
 
@@ -85,7 +86,7 @@ class SparsePayments(PaymentOracle):
     def _swept(self, weight: Floats, group: Ints) -> Floats:
         """At least how far each owner's data goes, by double sweeps: out to a far rank, and back from it."""
         out = self.relayed(group)
-        back = Routes(self._arcs[not self.backwards], out.passable, out.free)
+        back = Routes(self._arcs(not self.backwards), out.passable, out.free)
         known, source, searched = np.zeros(len(group)), 0, np.zeros((2, len(group)), bool)
         for _ in range(_SWEEPS):
             far = int(np.where(searched[1], -1, out.cheapest(weight, group[[source]], group)[0]).argmax())
@@ -147,7 +148,7 @@ class SparsePayments(PaymentOracle):
         return renumbered(strong_components(len(passable), network.src[free], network.dst[free])[group])
 
     def _symmetric(self, weight: Floats, group: Ints) -> Ints:
-        """The same classes, joined by each of the problem's automorphisms that keeps the weights."""
+        """The classes of `_no_distance`, joined by each automorphism of the problem that keeps `weight`."""
         kind, (nodes, images) = self._no_distance(weight, group), _images(self.problem, weight)
         alike = group[np.unique(kind, return_index=True)[1][kind]]
         return components(len(self.problem.network.ids), np.r_[group, nodes], np.r_[alike, images])[group]

@@ -15,7 +15,7 @@ from synth.checks.msccl.memory import Access, GpuMemory, Value, add
 from synth.checks.msccl.program import ACTIONS, Algo, Instruction, Threadblock, place
 from synth.checks.msccl.runtimes import DEFAULT_MAX_BYTES, PROTOCOLS, miscounted
 from synth.checks.msccl.structure import Fifo
-from synth.checks.verifier.faults import Fault
+from synth.checks.verifier.faults import BrokenRule
 from topologies.support.compiled import Ints
 
 Place = tuple[int, int, int]
@@ -23,7 +23,7 @@ Wait = tuple[Hashable, Place, str, tuple[int, int]]  # the event, who waits, why
 
 
 def interpret(program: Algo, in_place: bool) -> list[GpuMemory]:
-    """Each GPU's memory at the end. Raises a `Fault` for a deadlock or a race."""
+    """Each GPU's memory at the end. Raises a `BrokenRule` for a deadlock or a race."""
     return _Machine(program, in_place).run()
 
 
@@ -47,7 +47,7 @@ def _announcements(block: Threadblock) -> tuple[list[int], list[int]]:
 
 def _dependencies(program: Algo) -> dict[Place, Place]:
     """The step whose announcement ends each wait."""
-    found = {}
+    awaited = {}
     for number, gpu in enumerate(program.gpus):
         announced = [_announcements(block) for block in gpu.blocks]
         for index, block in enumerate(gpu.blocks):
@@ -56,12 +56,12 @@ def _dependencies(program: Algo) -> dict[Place, Place]:
                 if step.waits:
                     shown, steps = announced[step.waits[0]]
                     if (first := bisect_left(shown, step.waits[1])) == len(shown):
-                        raise Fault(
+                        raise BrokenRule(
                             f"deadlock: {place(number, index, s)} waits for {place(number, *step.waits)}, "
                             "which is never announced (hasdep)"
                         )
-                    found[number, index, s] = number, step.waits[0], steps[first]
-    return found
+                    awaited[number, index, s] = number, step.waits[0], steps[first]
+    return awaited
 
 
 class _Machine:
@@ -94,7 +94,7 @@ class _Machine:
             if wait := next(running, None):
                 self.asleep[wait[0]].append((running, wait))
         if self.asleep:
-            raise Fault(f"deadlock: {self._circle()}")
+            raise BrokenRule(f"deadlock: {self._circle()}")
         return self.memories
 
     def _wake(self, event: Hashable) -> None:

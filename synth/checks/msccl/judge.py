@@ -13,7 +13,7 @@ from synth.checks.msccl.reader import parse_program
 from synth.checks.msccl.runtimes import RUNTIMES, miscounted, misfit, passed_limit
 from synth.checks.msccl.structure import check_structure
 from synth.checks.verifier import Verdict
-from synth.checks.verifier.faults import Fault
+from synth.checks.verifier.faults import BrokenRule
 from synth.model.collective import Who
 from synth.model.pattern import EVERYONE
 from topologies.support.errors import InputError
@@ -36,7 +36,7 @@ def judge(text: str) -> Verdict:
     try:
         check_structure(program)
         notes = [note for in_place in program.placements for note in _outcome(program, in_place)]
-    except Fault as fault:
+    except BrokenRule as fault:
         return Verdict(False, reason=str(fault))
     for name, runtime in RUNTIMES.items():
         if why := passed[name] or misfit(program, runtime):
@@ -67,8 +67,8 @@ def _outcome(program: Algo, in_place: bool) -> Iterator[str]:
     try:
         memories = interpret(program, in_place)
         root = _check_results(program, memories)
-    except Fault as fault:
-        raise Fault(f"{fault} ({how})") from None
+    except BrokenRule as fault:
+        raise BrokenRule(f"{fault} ({how})") from None
     rooted = f", whose root is always gpu {root}" if program.collective.rooted else ""
     yield f"a correct {program.collective} on {len(memories)} GPUs, {how}{rooted}"
     if not in_place and any(memory.overwrites_input() for memory in memories):
@@ -89,7 +89,7 @@ def _check_results(program: Algo, memories: list[GpuMemory]) -> int:
         for offset, ((value, writer), wanted) in enumerate(pairs):
             if value != wanted:
                 last = f"{place(*writer.place)} is the last to write" if writer else "no step writes"
-                raise Fault(
+                raise BrokenRule(
                     f"wrong result: o[{offset}] of gpu {memory.gpu} ends as {value}, not as {wanted}; "
                     f"{last} it"
                 )

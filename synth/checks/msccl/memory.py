@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from synth.checks.msccl.program import Algo, Cell, buffer_chunks, place
-from synth.checks.verifier.faults import Fault
+from synth.checks.verifier.faults import BrokenRule
 from synth.model.collective import Who
 from topologies.support.compiled import Ints
 
@@ -100,7 +100,7 @@ class GpuMemory:
         earlier: Access | None, did: str, access: Access, does: str, cell: Cell, clock: Ints
     ) -> None:
         if earlier and earlier.worker != access.worker and clock[earlier.worker] < earlier.tick:
-            raise Fault(
+            raise BrokenRule(
                 f"race: {place(*access.place)} {does} {cell[0]}[{cell[1]}], which {place(*earlier.place)} "
                 f"{did}, and nothing orders the two"
             )

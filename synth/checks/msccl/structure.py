@@ -4,28 +4,28 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from synth.checks.msccl.program import ACTIONS, Algo, Gpu, Instruction, Threadblock, buffer_chunks, place
-from synth.checks.verifier.faults import Fault
+from synth.checks.verifier.faults import BrokenRule
 
 Fifo = tuple[int, int, int]  # sender, receiver and channel
 
 
 def check_structure(program: Algo) -> None:
-    """Raise a `Fault` for a step that leaves its buffer, a broken dependency, or FIFO ends that disagree."""
+    """Raise a `BrokenRule` for a step outside its buffer, a bad dependency, or FIFO ends that disagree."""
     count = len(program.gpus)
     if program.chunks % count and not program.pattern.interchangeable:
-        raise Fault(f"nchunksperloop, {program.chunks}, makes no equal blocks for {count} GPUs")
+        raise BrokenRule(f"nchunksperloop, {program.chunks}, makes no equal blocks for {count} GPUs")
     lengths = buffer_chunks(program.pattern, program.chunks)
     for number, gpu in enumerate(program.gpus):
         for index, block in enumerate(gpu.blocks):
             if number in (block.send, block.recv) or max(block.send, block.recv) >= count:
-                raise Fault(f"{place(number, index)}: send and recv must each be another GPU, or -1")
+                raise BrokenRule(f"{place(number, index)}: send and recv must each be another GPU, or -1")
             if block.channel >= program.channels:
-                raise Fault(
+                raise BrokenRule(
                     f"{place(number, index)}: chan is {block.channel}, of {program.channels} channels"
                 )
             for s, step in enumerate(block.steps):
                 for reason in _faults(step, block.steps[s - 1] if s else None, block, gpu, lengths):
-                    raise Fault(f"{place(number, index, s)}: {reason}")
+                    raise BrokenRule(f"{place(number, index, s)}: {reason}")
     _check_fifos(program)
 
 
@@ -57,11 +57,13 @@ def _check_fifos(program: Algo) -> None:
     for fifo in senders | receivers:
         for sent, received in zip_longest(senders.get(fifo, []), receivers.get(fifo, [])):
             if received is None:
-                raise Fault(f"{sent[0]}: what it sends to gpu {fifo[1]} is never received")
+                raise BrokenRule(f"{sent[0]}: what it sends to gpu {fifo[1]} is never received")
             if sent is None:
-                raise Fault(f"deadlock: {received[0]} waits for data that gpu {fifo[0]} never sends")
+                raise BrokenRule(f"deadlock: {received[0]} waits for data that gpu {fifo[0]} never sends")
             if sent[1] != received[1]:
-                raise Fault(f"{sent[0]} sends {sent[1]} chunks, and {received[0]} receives {received[1]}")
+                raise BrokenRule(
+                    f"{sent[0]} sends {sent[1]} chunks, and {received[0]} receives {received[1]}"
+                )
 
 
 def _ends(program: Algo, *, sending: bool) -> dict[Fifo, list[tuple[str, int]]]:
@@ -74,7 +76,7 @@ def _ends(program: Algo, *, sending: bool) -> dict[Fifo, list[tuple[str, int]]]:
             fifo = (number, peer, block.channel) if sending else (peer, number, block.channel)
             if fifo in ends:
                 what = f"{'sends to' if sending else 'receives from'} gpu {peer} on channel {block.channel}"
-                raise Fault(f"{place(number, index)}: another threadblock also {what}, so the two race")
+                raise BrokenRule(f"{place(number, index)}: another threadblock also {what}, so the two race")
             ends[fifo] = [
                 (place(number, index, s), step.chunks)
                 for s, step in enumerate(block.steps)

@@ -6,7 +6,7 @@ from synth.model.schedule import Schedule
 from topologies.support.errors import quoted
 
 
-class Fault(Exception):
+class BrokenRule(Exception):
     """The schedule or program is invalid. The message is the verdict's reason."""
 
 
@@ -17,4 +17,5 @@ def place(schedule: Schedule, transfer: int) -> str:
 
 
 def name(schedule: Schedule, node: int) -> str:
+    """The quoted id of `node`."""
     return quoted(schedule.problem.network.ids[node])

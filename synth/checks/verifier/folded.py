@@ -7,7 +7,7 @@ are found by taking each block of each representative back to its leader, along 
 
 import numpy as np
 
-from synth.checks.verifier.faults import Fault, place
+from synth.checks.verifier.faults import BrokenRule, place
 from synth.checks.verifier.pieces import Batch
 from synth.checks.verifier.replay import first_fault
 from synth.model.folded import MAX_MOVES, Unfolding, carried_moves, owners_of
@@ -23,7 +23,10 @@ _BYTES_PER_DELIVERY = 120
 
 
 def replay_folded(unfolding: Unfolding, traced: Traced) -> None:
-    """Like `replay`, once the representatives have passed `check_transfers`. A reason names one of them."""
+    """Raise a `BrokenRule`, which names a representative, if a folded schedule gives a wrong result.
+
+    The representatives must have passed `check_transfers`, and `traced` is the `trace` of their ways.
+    """
     part, group = unfolding.representatives, unfolding.group
     problem = part.problem
     _check_overlaps(part)
@@ -31,7 +34,8 @@ def replay_folded(unfolding: Unfolding, traced: Traced) -> None:
     listed, owner = message_table(part, traced), owners_of(part, moves)
     leader, transfer = group.leader[owner], np.arange(len(part.way)).repeat(np.diff(first))
     counts = np.diff(listed.start)[transfer]
-    _require_room(max(counts.sum(), len(group.leaders) * problem.n * problem.pattern.unicast))
+    paths = len(group.leaders) * problem.n if problem.pattern.unicast else 0
+    _require_room(max(counts.sum(), paths))
     table = listed.table[spans(listed.start[transfer], counts)]
     for end in SENDER, RECEIVER:
         table[:, end] = group.carried(table[:, end], owner.repeat(counts), leader.repeat(counts))
@@ -48,11 +52,11 @@ def replay_folded(unfolding: Unfolding, traced: Traced) -> None:
         batch = _batch(blocks, part.slices, moves.take(own), own)
         faults.append(first_fault(part, messages, batch, problem.groups[g : g + 1]))
     if faults := [fault for fault in faults if fault[1]]:
-        raise Fault(min(faults, key=lambda fault: fault[0])[1])
+        raise BrokenRule(min(faults, key=lambda fault: fault[0])[1])
 
 
 def _batch(blocks: Ints, slices: int, moves: Moves, message: Ints) -> Batch:
-    """Every piece of these blocks, carried or not, with the messages of the moves that carry it."""
+    """Every piece of `blocks`, carried or not, with the `message` of each of the `moves` that carry it."""
     cuts = np.unique(np.concatenate([moves.start, moves.stop, blocks * slices, (blocks + 1) * slices]))
     _require_room((np.searchsorted(cuts, moves.stop) - np.searchsorted(cuts, moves.start)).sum())
     move, piece = moves.pieces(cuts)
@@ -65,7 +69,7 @@ def _check_overlaps(schedule: Schedule) -> None:
     transfer = np.arange(len(schedule.way)).repeat(np.diff(schedule.range_start))
     start, stop = schedule.ranges[np.lexsort((schedule.ranges[:, 0], transfer))].T
     for r in np.flatnonzero((transfer[1:] == transfer[:-1]) & (start[1:] < stop[:-1]))[:1]:
-        raise Fault(f"{place(schedule, transfer[r])}: its ranges overlap at chunk {start[r + 1]}")
+        raise BrokenRule(f"{place(schedule, transfer[r])}: its ranges overlap at chunk {start[r + 1]}")
 
 
 def _require_room(deliveries: int) -> None:

@@ -1,4 +1,4 @@
-"""A schedule turned inside out: for each piece of the buffer, the messages that carry it, in order.
+"""The messages that carry each piece of the buffer, in order.
 
 A piece is a run of chunks that no range and no owner tells apart, so the work does not depend on `slices`.
 """
@@ -44,7 +44,7 @@ def map_batches(
     if start[-1] > MAX_DELIVERIES:
         raise InputError(f"the schedule makes {start[-1]:,} deliveries, past the limit of {MAX_DELIVERIES:,}")
 
-    def one(low: int, high: int) -> _Answer:
+    def work_on(low: int, high: int) -> _Answer:
         within = start[low : high + 1] - start[low]
         carried = np.empty(within[-1], np.int32)
         _fill(schedule.range_start, ranges, piece_at, messages.start, low, within[:-1].copy(), carried)
@@ -57,9 +57,9 @@ def map_batches(
     inner = np.searchsorted(start, np.arange(1, count) * start[-1] // count)
     bounds = sorted({0, *inner.tolist(), len(cuts) - 1})
     if threads == 1:
-        return list(map(one, bounds, bounds[1:]))
+        return list(map(work_on, bounds, bounds[1:]))
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(one, bounds, bounds[1:]))
+        return list(pool.map(work_on, bounds, bounds[1:]))
 
 
 def _cut(schedule: Schedule) -> tuple[Ints, Ints, Ints]:

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from synth.checks.verifier.faults import Fault, name, place
+from synth.checks.verifier.faults import BrokenRule, name, place
 from synth.checks.verifier.pieces import Batch, map_batches
 from synth.model.blocks import RankSets
 from synth.model.messages import (
@@ -34,11 +34,11 @@ NOTHING = 0  # the value of node v's own contribution is v + 1, and sums come af
 
 
 def replay(schedule: Schedule, traced: Traced) -> None:
-    """Raise a `Fault` for the earliest transfer that breaks a rule, or else for a wrong result."""
+    """Raise a `BrokenRule` for the earliest transfer that breaks a rule, or else for a wrong result."""
     messages = message_table(schedule, traced)
     work = partial(first_fault, schedule, messages, groups=schedule.problem.groups)
     if faults := [fault for fault in map_batches(schedule, messages, work) if fault[1]]:
-        raise Fault(min(faults, key=lambda fault: fault[0])[1])
+        raise BrokenRule(min(faults, key=lambda fault: fault[0])[1])
 
 
 def first_fault(schedule: Schedule, messages: MessageTable, batch: Batch, groups: Ints) -> tuple[int, str]:

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from synth.checks.verifier.faults import Fault, name, place
+from synth.checks.verifier.faults import BrokenRule, name, place
 from synth.model.routes import REASONS, Traced
 from synth.model.schedule import Schedule
 from topologies.support.compiled import Bools
 
 
 def check_transfers(schedule: Schedule, traced: Traced) -> None:
-    """Raise a `Fault` for a transfer with a bad way, operation or range."""
+    """Raise a `BrokenRule` for a transfer with a bad way, operation or range."""
 
-    def refuse(transfer: int, reason: str) -> Fault:
-        return Fault(f"{place(schedule, transfer)}: {reason}")
+    def refuse(transfer: int, reason: str) -> BrokenRule:
+        return BrokenRule(f"{place(schedule, transfer)}: {reason}")
 
     def first(wrong: Bools) -> int | None:
         return int(wrong.argmax()) if wrong.any() else None

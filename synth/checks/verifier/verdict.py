@@ -6,7 +6,7 @@ the same for the few blocks that stand for all in a folded schedule.
 
 from dataclasses import dataclass
 
-from synth.checks.verifier.faults import Fault
+from synth.checks.verifier.faults import BrokenRule
 from synth.checks.verifier.folded import replay_folded
 from synth.checks.verifier.replay import replay
 from synth.checks.verifier.transfers import check_transfers
@@ -43,6 +43,6 @@ def check(schedule: Schedule) -> Verdict:
             replay_folded(schedule.unfolding, traced)
         else:
             replay(schedule, traced)
-    except (Fault, InvalidSchedule) as fault:
+    except (BrokenRule, InvalidSchedule) as fault:
         return Verdict(False, reason=str(fault))
     return Verdict(True, cost(schedule, traced))

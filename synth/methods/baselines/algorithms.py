@@ -50,7 +50,7 @@ class AllGatherRounds:
             return [self._round(axis, (1,), (1,), 0, axis.size - 1)]
         turns, odd = divmod(axis.size - 1, 2)
         rounds = [self._round(axis, (1, -1), (1, 1), 0, turns), self._round(axis, (1,), (1,), turns, odd)]
-        return [one for one in rounds if one.turns]
+        return [round_ for round_ in rounds if round_.turns]
 
     def bruck(self, axis: Axis, radices: Sequence[int]) -> list[Round]:
         return [
@@ -137,7 +137,9 @@ class BroadcastRounds:
         for axis in axes:
             # Slices are numbered by the digits in reverse, which makes each rank's holding one run.
             first = (
-                np.arange(n).reshape([one.size for one in reversed(axes)]).T.reshape(axis.cube.shape[1:])[0]
+                np.arange(n)
+                .reshape([other.size for other in reversed(axes)])
+                .T.reshape(axis.cube.shape[1:])[0]
             )
             run = partial(_listed, chunks=axis.outer, chunk_bytes=self.problem.size / n)
             rounds.insert(0, run(axis.cube[:, 0, :1], axis.cube[:, 0, 1:], first[1:]))
@@ -161,7 +163,9 @@ class AllToAllRounds:
     def bruck(self, axis: Axis, radices: Sequence[int]) -> list[Round]:
         """In each round a block travels one digit of its distance along the axis."""
         rounds = [self._round(axis, *digit) for digit in _digits(axis.size, radices)]
-        return rounds if self.problem.sizes is None else [one for r in rounds for one in self._with_sizes(r)]
+        return (
+            rounds if self.problem.sizes is None else [sized for r in rounds for sized in self._with_sizes(r)]
+        )
 
     def _round(self, axis: Axis, stride: int, radix: int, shifts: tuple[int, ...]) -> Round:
         size = axis.size

@@ -142,8 +142,10 @@ class Catalog:
     @cached_property
     def _flat(self) -> RankLayout:
         """The layout for algorithms that know no structure: near ranks still lie together in it."""
-        found = [layout for layout in (self._grid, self._levels) if layout]
-        return max(found, key=lambda layout: len(layout.shape)) if found else self._rooted(self._router.ring)
+        layouts = [layout for layout in (self._grid, self._levels) if layout]
+        return (
+            max(layouts, key=lambda layout: len(layout.shape)) if layouts else self._rooted(self._router.ring)
+        )
 
     @cached_property
     def _slow(self) -> bool:
@@ -184,7 +186,12 @@ class Catalog:
 
         def plan(family: Family, axes: Sequence[Axis], exchanges: Sequence[Round] = ()) -> RoundPlan:
             inward, outward = (
-                [one for axis in axes if wanted for one in self._stage(family, axis, multicast, backwards)]
+                [
+                    round_
+                    for axis in axes
+                    if wanted
+                    for round_ in self._stage(family, axis, multicast, backwards)
+                ]
                 for wanted, backwards in ((self._reduces, True), (self._broadcasts, False))
             )
             return RoundPlan(inward, exchanges, outward)
@@ -198,11 +205,11 @@ class Catalog:
             for first, last in enumerate(axes, 1):
                 span = last.outer * last.size
                 stages = [self._best_exchanges(axis, span, multicast) for axis in axes[:first]]
-                yield plan(self._family, axes[first:], [one for stage in stages for one in stage])
+                yield plan(self._family, axes[first:], [round_ for stage in stages for round_ in stage])
 
     def _best_stage(self, family: Family, axis: Axis, multicast: bool, backwards: bool) -> list[Round]:
         options = [
-            [one._replace(multicast=multicast) for one in _direct_along(family, axis.split(digits))]
+            [round_._replace(multicast=multicast) for round_ in _direct_along(family, axis.split(digits))]
             for digits in self._radices(radices.factoring, axis.size, 1)
         ]
         options += [family.bruck(axis, digits) for digits in self._radices(radices.covering, axis.size)]
@@ -232,4 +239,4 @@ class Catalog:
 
 
 def _direct_along(family: Family, axes: Sequence[Axis]) -> list[Round]:
-    return [one for axis in axes for one in family.bruck(axis, [axis.size])]
+    return [round_ for axis in axes for round_ in family.bruck(axis, [axis.size])]

@@ -237,7 +237,7 @@ def _tree_plan(problem: Problem, stages: Sequence[_Stages], slices: int, radices
 def _plan(
     problem: Problem, stages: Sequence[_Stages], slices: int, between: bool, multicast: bool
 ) -> RoundPlan:
-    pieces = max(len(np.unique(one.across.start)) for one in stages)
+    pieces = max(len(np.unique(stage.across.start)) for stage in stages)
     to_exit, to_hub, across, within = map(Sends.joined, zip(*stages, strict=True))
     pattern, chunk_bytes = problem.pattern, problem.size / problem.pattern.block_count / slices
     if not pattern.summed:  # nothing goes back to those that it came through

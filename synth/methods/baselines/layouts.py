@@ -13,9 +13,9 @@ from topologies.support.compiled import Ints
 
 def grid_layout(problem: Problem) -> RankLayout | None:
     """An axis for each dimension that the groups span, those with the slowest links first."""
-    if (found := grid(problem.network)) is None:
+    if (lattice := grid(problem.network)) is None:
         return None
-    points = found.coordinates[:, np.argsort(found.capacity, kind="stable")]
+    points = lattice.coordinates[:, np.argsort(lattice.capacity, kind="stable")]
 
     def arrange(ranks: Ints) -> tuple[Ints, list[int]]:
         return np.lexsort(points[ranks].T[::-1]), [len(set(axis)) for axis in points[ranks].T.tolist()]
@@ -25,13 +25,13 @@ def grid_layout(problem: Problem) -> RankLayout | None:
 
 def level_layout(problem: Problem) -> RankLayout | None:
     """An axis for each level whose clusters hold equal parts of the groups, the widest first."""
-    found = levels(problem.network)
-    if not len(found.clusters):
+    tiers = levels(problem.network)
+    if not len(tiers.clusters):
         return None
-    place = np.argsort(found.order)
+    place = np.argsort(tiers.order)
 
     def arrange(ranks: Ints) -> tuple[Ints, list[int]]:
-        parts = [np.unique(level[ranks], return_counts=True)[1] for level in found.clusters[::-1]]
+        parts = [np.unique(level[ranks], return_counts=True)[1] for level in tiers.clusters[::-1]]
         sizes = np.array([len(ranks), *(part[0] for part in parts if part.min() == part.max()), 1])
         return np.argsort(place[ranks]), (sizes[:-1] // sizes[1:]).tolist()
 

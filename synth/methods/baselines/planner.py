@@ -65,9 +65,9 @@ class Planner:
         if plan.exchanges and (inward is not plan.inward or outward is not plan.outward):
             return None  # a relay has no room for a second partial sum
         steps = [
-            *(RoutedRound(one, self.backward, True, True) for one in reversed(inward)),
-            *(RoutedRound(one, self.forward, False, True) for one in plan.exchanges),
-            *(RoutedRound(one, self.forward, False, False) for one in outward),
+            *(RoutedRound(round_, self.backward, True, True) for round_ in reversed(inward)),
+            *(RoutedRound(round_, self.forward, False, True) for round_ in plan.exchanges),
+            *(RoutedRound(round_, self.forward, False, False) for round_ in outward),
         ]
         return Routed(steps, plan.slices, plan.pieces or self.problem.pattern.block_count * plan.slices)
 
@@ -160,12 +160,12 @@ class Planner:
 
     def build(self, plan: Routed) -> Schedule:
         tables, steps, first = [Ways.of([])], [], 0
-        for one, router, backwards, reduces in plan.steps:
-            ways, way = router.ways(one)
+        for round_, router, backwards, reduces in plan.steps:
+            ways, way = router.ways(round_)
             tables.append(ways.reversed() if backwards else ways)
             taken = np.where(way < 0, -1, way + first)
-            turns = range(one.turns)[:: -1 if backwards else 1]
-            steps += [Step(one.payload(turn), taken, reduces) for turn in turns]
+            turns = range(round_.turns)[:: -1 if backwards else 1]
+            steps += [Step(round_.payload(turn), taken, reduces) for turn in turns]
             first += len(ways)
         axes = [step.round.traffic.axis for step in plan.steps if isinstance(step.round.traffic, Shifts)]
         return schedule_of(self.problem, plan.slices, Ways.concatenate(tables), steps, axes)

@@ -100,35 +100,37 @@ def baselines(
     if same := equivalent(problem):
         return [
             _ListedBaseline(
-                one.name,
-                one.cost,
+                baseline.name,
+                baseline.cost,
                 planner,
                 Routed(),
                 [],
-                (one.steps, one.slices * same.stretch),
-                partial(_as, same, one, problem),
+                (baseline.steps, baseline.slices * same.stretch),
+                partial(_as, same, baseline, problem),
             )
-            for one in baselines(same.problem, budget, max_steps=max_steps, names=names)
+            for baseline in baselines(same.problem, budget, max_steps=max_steps, names=names)
         ]
     if problem.listed:
         if problem.groups.size * problem.n <= _MOST_REPRICED and (same := evened(problem)):
             built = {
-                one.name: _as(same, one, problem)
-                for one in baselines(same.problem, budget, max_steps=max_steps, names=names)
+                baseline.name: _as(same, baseline, problem)
+                for baseline in baselines(same.problem, budget, max_steps=max_steps, names=names)
             }
-            return sorted((_ListedBaseline.of(*pair) for pair in built.items()), key=lambda one: one.cost)
+            return sorted(
+                (_ListedBaseline.of(*pair) for pair in built.items()), key=lambda baseline: baseline.cost
+            )
         if "direct" not in names or (sends := direct_sends(problem, problem.listed)) is None:
             return []
         return [_ListedBaseline.of("direct", sends)]
     catalog = Catalog(planner, budget)
-    found: list[Baseline] = []
+    priced: list[Baseline] = []
     large = problem.n > _MOST_ALWAYS_DIRECT and not problem.collective.rooted and problem.sizes is None
     # If time is short, a tree is the one to have priced: it is quick to plan, and a good pipeline.
     first = "tree" if problem.n > _MOST_ALWAYS_DIRECT and problem.collective.rooted else None
     for name in sorted(names, key=lambda name: (name != first, large and name == "direct")):
-        if found and budget.expired:
+        if priced and budget.expired:
             break
-        if large and name == "direct" and any(one.cost < planner.direct_floor() for one in found):
+        if large and name == "direct" and any(baseline.cost < planner.direct_floor() for baseline in priced):
             break
         plans, least, best = [], math.inf, None
         for rounds in _ALGORITHMS[name](catalog):
@@ -139,9 +141,11 @@ def baselines(
                 if (cost := planner.cost(plan, least)) < least:
                     least, best = cost, plan
         if best:
-            found.append(Baseline(name, least, planner, best, plans))
-    return sorted(found, key=lambda one: (float(f"{one.cost:.9e}"), one.slices, one.steps))
+            priced.append(Baseline(name, least, planner, best, plans))
+    return sorted(
+        priced, key=lambda baseline: (float(f"{baseline.cost:.9e}"), baseline.slices, baseline.steps)
+    )
 
 
-def _as(same: Equivalent, one: Baseline, problem: Problem) -> Schedule:
-    return same.translated(one.build(), problem)
+def _as(same: Equivalent, baseline: Baseline, problem: Problem) -> Schedule:
+    return same.translated(baseline.build(), problem)

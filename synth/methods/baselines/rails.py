@@ -19,17 +19,17 @@ def channels_of(problem: Problem) -> list[Channels]:
     if problem.pattern.unicast or not cluster.has_gpus:
         return []
     try:
-        found = [Channels(cluster, group) for group in problem.groups]
+        by_group = [Channels(cluster, group) for group in problem.groups]
     except InputError:  # some host has no NIC that the group can use
         return []
-    counts = {one.count for one in found}
-    return found if len(counts) == 1 and counts != {1} else []
+    counts = {channels.count for channels in by_group}
+    return by_group if len(counts) == 1 and counts != {1} else []
 
 
 def ring_rounds(problem: Problem, groups: Sequence[Channels]) -> list[Round]:
     """Needs a slice for each channel."""
     count = groups[0].count
-    rings = np.array([np.concatenate(one.rings, axis=1) for one in groups])
+    rings = np.array([np.concatenate(channels.rings, axis=1) for channels in groups])
     channel, chunk_bytes = np.arange(count)[:, None], problem.size / problem.pattern.block_count / count
     if problem.collective.rooted:
         first = (problem.position_of[rings] == problem.root).argmax(axis=2)[..., None]
@@ -37,7 +37,7 @@ def ring_rounds(problem: Problem, groups: Sequence[Channels]) -> list[Round]:
         hops = (
             Sends.of(rings[..., i], rings[..., i + 1], channel.T, channel.T + 1) for i in range(problem.n - 1)
         )
-        return [one for hop in hops for one in hop.rounds(chunk_bytes)]
+        return [round_ for hop in hops for round_ in hop.rounds(chunk_bytes)]
     nodes = len(problem.network.ids)
     pairs, message = np.unique(
         rings.astype(np.int64) * nodes + np.roll(rings, -1, axis=2), return_inverse=True
@@ -64,22 +64,22 @@ def tree_rounds(problem: Problem, groups: Sequence[Channels], double: bool) -> l
     share = problem.pattern.block_count * (1 + double)
     start = np.arange(groups[0].count)[:, None] * share
     stages: dict[tuple[int, int], list[Sends]] = {}
-    for one in groups:
-        for stage, src, dst, low, high in _tree_sends(problem, one, double):
+    for channels in groups:
+        for stage, src, dst, low, high in _tree_sends(problem, channels, double):
             sends = Sends.of(src, dst, start + round(low * share), start + round(high * share))
             stages.setdefault(stage, []).append(sends)
     chunk_bytes = problem.size / share / groups[0].count
-    return [one for stage in sorted(stages) for one in Sends.joined(stages[stage]).rounds(chunk_bytes)]
+    return [round_ for stage in sorted(stages) for round_ in Sends.joined(stages[stage]).rounds(chunk_bytes)]
 
 
 def _tree_sends(
-    problem: Problem, one: Channels, double: bool
+    problem: Problem, channels: Channels, double: bool
 ) -> Iterator[tuple[tuple[int, int], Ints, Ints, float, float]]:
     """A key that orders the rounds, senders and receivers by channel, and the part of a channel's slice."""
-    chains = one.chains
+    chains = channels.chains
     if problem.collective.rooted:
-        root = one.group[problem.root]
-        home = next(number for number, ranks in enumerate(one.domains) if root in ranks)
+        root = channels.group[problem.root]
+        home = next(number for number, ranks in enumerate(channels.domains) if root in ranks)
         chains = chains[home:] + chains[:home]
         yield (0, 0), np.array(root), chains[0][:, :1], 0, 1
     heads = np.column_stack([chain[:, 0] for chain in chains])

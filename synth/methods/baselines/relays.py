@@ -21,10 +21,10 @@ def relayed(
     row = (problem.group_of.astype(np.int64) * problem.n + problem.position_of) * chunks
     claim = np.zeros(problem.groups.size * chunks if broadcasts else 0, np.int32)  # 0 until the chunk is held
     legs = []
-    for one in rounds:
-        src, dst, _ = one.traffic.messages()
-        for turn in range(one.turns):
-            message, start, stop = one.payload(turn).listed()
+    for round_ in rounds:
+        src, dst, _ = round_.traffic.messages()
+        for turn in range(round_.turns):
+            message, start, stop = round_.payload(turn).listed()
             message, chunk = np.repeat(message, stop - start), spans(start, stop - start)
             here = src
             if broadcasts:

@@ -100,10 +100,10 @@ class Router:
             np.stack([tour(table, self._row_of, group) for group in self.problem.groups]), (self.problem.n,)
         )
 
-    def load(self, one: Round) -> Load:
-        key = (one.traffic, one.multicast)
+    def load(self, round_: Round) -> Load:
+        key = (round_.traffic, round_.multicast)
         if key not in self._loads:
-            latency, route_nodes, weight, ends, _, _ = self._route(one, np.empty(0, np.int32))
+            latency, route_nodes, weight, ends, _, _ = self._route(round_, np.empty(0, np.int32))
             seconds = Use.of(weight * self._slowness)
             sent, received, sends, receipts = map(Use.of, ends)
             routes = int(ends[3].sum())
@@ -112,11 +112,11 @@ class Router:
             )
         return self._loads[key]
 
-    def ways(self, one: Round) -> tuple[Ways, Ints]:
+    def ways(self, round_: Round) -> tuple[Ways, Ints]:
         """A way for each transfer of the round, and the way of each message; -1 for all but one of a tree."""
-        nodes = np.empty(self.load(one).route_nodes, np.int32)
-        *_, route_start, transfer = self._route(one, nodes)
-        if not one.multicast:
+        nodes = np.empty(self.load(round_).route_nodes, np.int32)
+        *_, route_start, transfer = self._route(round_, nodes)
+        if not round_.multicast:
             return Ways.single(route_start, nodes), np.arange(len(transfer))
         order = np.argsort(transfer, kind="stable")
         ways = Ways.single(route_start, nodes).select(order, np.bincount(transfer))
@@ -134,7 +134,7 @@ class Router:
 
     def connects(self, rounds: Sequence[Round]) -> bool:
         """Whether every message has a route, with no relay."""
-        return self.complete or all(math.isfinite(self.load(one).latency) for one in rounds)
+        return self.complete or all(math.isfinite(self.load(round_).latency) for round_ in rounds)
 
     def _within_groups(self) -> Iterator[Ints]:
         groups = self.problem.groups
@@ -164,9 +164,9 @@ class Router:
             np.empty(0, np.int64),
         )
         for first in range(0, len(sources), AT_ONCE):
-            if (found := swept_distances(*graph, sources[first : first + AT_ONCE])) is None:
+            if (swept := swept_distances(*graph, sources[first : first + AT_ONCE])) is None:
                 return self._distances(0)[0]
-            table[first : first + AT_ONCE] = np.minimum(found, FAR, out=found).astype(np.int32).T
+            table[first : first + AT_ONCE] = np.minimum(swept, FAR, out=swept).astype(np.int32).T
         return table
 
     def _distances(self, relay_length: int) -> tuple[Ints, Ints]:
@@ -174,20 +174,20 @@ class Router:
         graph = network.out_start, network.dst, self._length, network.forwards
         return distances(*graph, problem.group_of, problem.groups.ravel(), relay_length)
 
-    def _route(self, one: Round, nodes: Ints) -> tuple[float, int, Floats, Floats, Ints, Ints]:
-        forks = self.network.multicast & ~self.network.is_rank & one.multicast
+    def _route(self, round_: Round, nodes: Ints) -> tuple[float, int, Floats, Floats, Ints, Ints]:
+        forks = self.network.multicast & ~self.network.is_rank & round_.multicast
         graph = (*self._in_links, self.network.forwards, forks, self._table, self._row_of)
-        src, dst, weight = one.traffic.messages()
-        bundle = one.traffic.bundle if isinstance(one.traffic, Pairs) else None
+        src, dst, weight = round_.traffic.messages()
+        bundle = round_.traffic.bundle if isinstance(round_.traffic, Pairs) else None
         return route(*graph, src, dst, weight, src if bundle is None else bundle, nodes)
 
 
 def _axes(problem: Problem, network: Network) -> Ints:
     """The place of each link's dimension among those of the grid, or 0."""
-    if (found := grid(problem.network)) is None:
+    if (lattice := grid(problem.network)) is None:
         return np.zeros(len(network.src), np.int64)
-    points = np.zeros((len(network.ids), len(found.shape)), np.int64)
+    points = np.zeros((len(network.ids), len(lattice.shape)), np.int64)
     # Short sides first: a twisted link along one of them also moves along the long ones.
-    points[network.ranks] = found.coordinates[:, np.argsort(found.shape, kind="stable")]
+    points[network.ranks] = lattice.coordinates[:, np.argsort(lattice.shape, kind="stable")]
     direct = network.is_rank[network.src] & network.is_rank[network.dst]
     return (points[network.src] != points[network.dst]).argmax(axis=1) * direct

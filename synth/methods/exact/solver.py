@@ -60,9 +60,9 @@ class ExactSolver:
         search = IntegerSearch(folding.demands, packing.shares, self.seed)
         seconds, caps = bandwidth(schedule), tuple(packing.latencies.tolist())
         for slices in search.divisions(seconds, _FEW_SLICES)[:3]:
-            found = search.solve(slices, caps, (seconds, seconds), 0.3, budget, symmetric=True)
-            if found.schedule:
-                return _simpler(schedule, found.schedule, measure)
+            outcome = search.solve(slices, caps, (seconds, seconds), 0.3, budget, symmetric=True)
+            if outcome.schedule:
+                return _simpler(schedule, outcome.schedule, measure)
         return schedule
 
     def balanced(self, packing: TimedPacking, most_slices: int | None, budget: Budget) -> Schedule | None:
@@ -84,8 +84,8 @@ class ExactSolver:
             ceiling = bandwidth(best) * (1 - OPTIMAL) if best else math.inf
             if ceiling < floor:
                 return best, True
-            found = search.solve(slices, caps, (floor, ceiling), _WORK, share, symmetric=symmetric)
-            best, proved = found.schedule or best, proved and (found.proved or symmetric)
+            outcome = search.solve(slices, caps, (floor, ceiling), _WORK, share, symmetric=symmetric)
+            best, proved = outcome.schedule or best, proved and (outcome.proved or symmetric)
         return best, proved
 
     def cheaper(
@@ -98,10 +98,10 @@ class ExactSolver:
             ceiling = cost(best) * (1 - OPTIMAL) - others if best else math.inf
             if ceiling < floor:
                 break
-            found = search.solve(
+            schedule = search.solve(
                 slices, caps, (floor, ceiling), _WORK / 2, share, symmetric=symmetric, whole_cost=True
             ).schedule
-            best = found if found and (best is None or cost(found) < cost(best)) else best
+            best = schedule if schedule and (best is None or cost(schedule) < cost(best)) else best
         return best
 
     def runtime(self, steps: int) -> float:

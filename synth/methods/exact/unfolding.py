@@ -65,7 +65,7 @@ def unfold(folding: DemandFolding, shares: Mapping[DemandPlan, float]) -> Unfold
 def _way_images(folding: DemandFolding, ways: list[Way]) -> tuple[Ints, Ways, Ints, Ints]:
     """The number of each way's image under each element; and the images with their links."""
     own = [folding.links(way) for way in ways]
-    start, links = offsets(np.array([len(one) for one in own])), np.concatenate(own)
+    start, links = offsets(np.array([len(used) for used in own])), np.concatenate(own)
     salts = _salts(folding.link_images.shape[1])
     hashes = np.array([np.add.reduceat(salts[image[links]], start[:-1]) for image in folding.link_images])
     _, first, number = np.unique(hashes.ravel(), return_index=True, return_inverse=True)

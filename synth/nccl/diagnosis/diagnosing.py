@@ -9,9 +9,9 @@ import numpy as np
 
 from synth.model.cluster import Cluster
 from synth.model.profile import Profile
-from synth.nccl.diagnosis.fabric import Fabric
+from synth.nccl.diagnosis.fabric import SwitchTiers
 from synth.nccl.diagnosis.result import Diagnosis, Suspect
-from synth.nccl.diagnosis.search import SLOW, Explainer, Fault
+from synth.nccl.diagnosis.search import SLOW, Cause, Explainer
 from synth.nccl.diagnosis.speeds import Speeds, speeds_of
 from synth.nccl.diagnosis.suspects import Testimony
 from synth.nccl.logs import FailedRun, LogPaths, Logs, Measurements, Request, read_logs
@@ -91,7 +91,7 @@ def _on_network(
     network: Network | None,
     profile: Profile | FilePath | None,
     notes: list[str],
-) -> tuple[list[Expectation | None], Fabric | None]:
+) -> tuple[list[Expectation | None], SwitchTiers | None]:
     if network is None:
         return [None] * len(runs), None
     cluster = Cluster(network)
@@ -111,7 +111,7 @@ def _on_network(
             f"the network lacks {named.count(None)} of the hosts, such as {unknown}, so no cable is named"
         )
         return expected, None
-    return expected, Fabric(cluster, hosts, named)
+    return expected, SwitchTiers(cluster, hosts, named)
 
 
 def _never_ran(speeds: Speeds, failed: Sequence[FailedRun]) -> Iterator[Suspect]:
@@ -133,7 +133,7 @@ def _never_ran(speeds: Speeds, failed: Sequence[FailedRun]) -> Iterator[Suspect]
             )
 
 
-def _limits(speeds: Speeds, faults: Sequence[Fault], predicted: bool) -> Iterator[str]:
+def _limits(speeds: Speeds, faults: Sequence[Cause], predicted: bool) -> Iterator[str]:
     """What the logs leave open, apart from each suspect's alternatives."""
     lone = int((np.bincount(speeds.kind) == 1).sum())
     if lone and not predicted:
@@ -151,7 +151,7 @@ def _limits(speeds: Speeds, faults: Sequence[Fault], predicted: bool) -> Iterato
         yield f"{left.sum()} slow runs, such as {first}, point to no one part; run them again"
 
 
-def _drawing_order(count: int, faults: Sequence[Fault]) -> list[int]:
+def _drawing_order(count: int, faults: Sequence[Cause]) -> list[int]:
     """The hosts of each split lie together, so that it shows as blocks."""
     splits = [set(fault.hosts) for fault in faults if fault.kind == "split"]
     return sorted(range(count), key=lambda host: [host not in side for side in splits])

@@ -12,7 +12,7 @@ from topologies.support.compiled import Bools
 _MOST_UPLINKS = 4  # of a switch, beyond which its name says more than a list of them
 
 
-class Fabric:
+class SwitchTiers:
     """`below[switch]` marks the hosts whose traffic climbs to it. `named` has the network's name for each."""
 
     def __init__(self, cluster: Cluster, hosts: Sequence[str], named: Sequence[str | None]) -> None:

@@ -27,7 +27,7 @@ _FEW = 6  # faults, beyond which the search is purely greedy
 
 
 @dataclass(frozen=True, eq=False)
-class Fault:
+class Cause:
     """A "host" or one "device" of it, the "link" of a pair, or a "split" of `hosts` from the rest."""
 
     kind: str
@@ -45,28 +45,28 @@ class Explainer:
         self._slow, self._spans = speeds.logs < SLOW, speeds.spans
         self.parts = list(self._parts())
 
-    def explain(self) -> list[Fault]:
+    def explain(self) -> list[Cause]:
         """The faults, in order of the evidence that would be lost without each."""
         # Hosts that share a slow set can each look slow alone, and the reverse, so try both beginnings.
         starts = [self._improved([], splits=False), *([split] for split in self._splits([])[:2])]
         best = min((self._improved(start) for start in starts), key=self.cost)
         return sorted(best, key=lambda fault: -self.weight(best, fault))
 
-    def weight(self, faults: Sequence[Fault], fault: Fault) -> float:
+    def weight(self, faults: Sequence[Cause], fault: Cause) -> float:
         """How much the explanation's cost rises without one of its faults."""
         return self.cost([other for other in faults if other is not fault]) - self.cost(faults)
 
-    def cost(self, faults: Sequence[Fault]) -> float:
+    def cost(self, faults: Sequence[Cause]) -> float:
         least, product, _ = self._predicted(faults)
         return float(self._loss(self.speeds.logs, least, product).sum()) + sum(
             fault.length for fault in faults
         )
 
-    def levels(self, faults: Sequence[Fault]) -> list[Floats]:
+    def levels(self, faults: Sequence[Cause]) -> list[Floats]:
         """For each fault, the logarithm of its factor at each of its runs."""
         return self._predicted(faults)[2]
 
-    def _predicted(self, faults: Sequence[Fault]) -> tuple[Floats, Floats, list[Floats]]:
+    def _predicted(self, faults: Sequence[Cause]) -> tuple[Floats, Floats, list[Floats]]:
         """Where faults meet, a run lies between the least of their factors and their product."""
         count = len(self.speeds.logs)
         touched = np.zeros(count, np.int64)
@@ -95,7 +95,7 @@ class Explainer:
         miss = np.where((least == 0) & (miss > 0), 0, miss)
         return (_FREEDOM + 1) / 2 * np.log1p(miss**2 / _FREEDOM) + np.log(scale / self.speeds.noise)
 
-    def _improved(self, faults: list[Fault], splits: bool = True) -> list[Fault]:
+    def _improved(self, faults: list[Cause], splits: bool = True) -> list[Cause]:
         cost = self.cost(faults)
         for _ in range(_MOST_FAULTS):
             best = self._with_one_more(faults, splits)
@@ -107,7 +107,7 @@ class Explainer:
             faults, cost = best, lower
         return faults
 
-    def _with_one_more(self, faults: list[Fault], splits: bool) -> list[Fault]:
+    def _with_one_more(self, faults: list[Cause], splits: bool) -> list[Cause]:
         """The best of adding each of the few faults that gain the most while the others stay as they are."""
         logs = self.speeds.logs
         least, product, _ = self._predicted(faults)
@@ -123,7 +123,7 @@ class Explainer:
         trials = [self._pruned([*faults, fault]) for _, fault in gains[: 3 if len(faults) <= _FEW else 1]]
         return min([faults, *trials], key=self.cost)
 
-    def _pruned(self, faults: list[Fault]) -> list[Fault]:
+    def _pruned(self, faults: list[Cause]) -> list[Cause]:
         """Less the faults that the newest makes needless."""
         cost, newest = self.cost(faults), faults[-1]
         for fault in faults[:-1]:
@@ -133,7 +133,7 @@ class Explainer:
                     faults, cost = rest, without
         return faults
 
-    def _parts(self) -> Iterator[Fault]:
+    def _parts(self) -> Iterator[Cause]:
         """Hosts, their devices where runs used different ones, and pairs. Each touches some slow run."""
         speeds, count = self.speeds, len(self.speeds.hosts)
         one_host = math.log(count) + _FOR_A_FACTOR
@@ -141,22 +141,22 @@ class Explainer:
             runs = np.flatnonzero(speeds.present[:, host])
             if not self._slow[runs].any():
                 continue
-            yield Fault("host", (host,), runs, one_host)
+            yield Cause("host", (host,), runs, one_host)
             users = defaultdict(list)
             for number in runs.tolist():
                 for key in {(one.number, one.bus) for one in speeds.runs[number].devices if one.host == name}:
                     users[key].append(number)
             for device, own in sorted(users.items()):
                 if len(own) < len(runs) and self._slow[own].any():
-                    yield Fault("device", (host,), np.array(own), one_host + math.log(len(users)), device)
+                    yield Cause("device", (host,), np.array(own), one_host + math.log(len(users)), device)
         pairs = defaultdict(list)
         for number in np.flatnonzero(self._spans == 2).tolist():
             pairs[tuple(np.flatnonzero(speeds.present[number]).tolist())].append(number)
         for pair, own in pairs.items():
             if self._slow[own].any():
-                yield Fault("link", pair, np.array(own), 2 * one_host - _FOR_A_FACTOR)
+                yield Cause("link", pair, np.array(own), 2 * one_host - _FOR_A_FACTOR)
 
-    def _splits(self, faults: Sequence[Fault]) -> list[Fault]:
+    def _splits(self, faults: Sequence[Cause]) -> list[Cause]:
         """Splits that would explain the slow runs that are left, the most explanatory first."""
         left = self._slow & (self._predicted(faults)[0] == 0) & (self._spans > 1)
         if left.sum() < 2:
@@ -175,7 +175,7 @@ class Explainer:
             if side.sum() > 1 and left[across].any() and seen and side.tobytes() not in found:
                 choices = len(self._known_sets) if known else math.comb(len(side), int(side.sum()))
                 length = math.log(choices) + _FOR_A_SPLIT + _FOR_A_FACTOR
-                found[side.tobytes()] = Fault(
+                found[side.tobytes()] = Cause(
                     "split", tuple(np.flatnonzero(side).tolist()), np.flatnonzero(across), length
                 )
         return sorted(found.values(), key=lambda split: -left[split.runs].sum() / math.sqrt(len(split.runs)))

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from synth.nccl.diagnosis.fabric import Fabric
+from synth.nccl.diagnosis.fabric import SwitchTiers
 from synth.nccl.diagnosis.result import Suspect
-from synth.nccl.diagnosis.search import SLOW, Explainer, Fault
+from synth.nccl.diagnosis.search import SLOW, Cause, Explainer
 from synth.nccl.diagnosis.speeds import describe
 from topologies.support.compiled import Ints
 
@@ -22,8 +22,8 @@ class Testimony:
     """Puts the faults of one explanation into words."""
 
     explainer: Explainer
-    faults: Sequence[Fault]
-    fabric: Fabric | None
+    faults: Sequence[Cause]
+    fabric: SwitchTiers | None
 
     def suspects(self) -> list[Suspect]:
         """One for each fault, and after them the cables that the network offers as the cause of a split."""
@@ -31,7 +31,7 @@ class Testimony:
         found = [self._suspect(fault, level) for fault, level in zip(self.faults, levels, strict=True)]
         return found + [cable for one in found if one.kind == "split" for cable in self._cables(one)]
 
-    def _suspect(self, fault: Fault, level: np.ndarray) -> Suspect:
+    def _suspect(self, fault: Cause, level: np.ndarray) -> Suspect:
         speeds = self.explainer.speeds
         names, worst = self._names(fault), fault.runs[level.argmin()]
         slowed = fault.runs[level < SLOW]
@@ -60,7 +60,7 @@ class Testimony:
             device=fault.device and fault.device[0],
         )
 
-    def _names(self, fault: Fault) -> tuple[str, ...]:
+    def _names(self, fault: Cause) -> tuple[str, ...]:
         """A host that is slow itself is slow to both sets of a split, and so is counted in neither."""
         hosts, own = self.explainer.speeds.hosts, set(fault.hosts)
         if fault.kind == "split":
@@ -68,18 +68,18 @@ class Testimony:
             own = min(own - slow or own, set(range(len(hosts))) - own - slow or own, key=len)
         return tuple(hosts[host] for host in sorted(own))
 
-    def _alone(self, fault: Fault) -> Ints:
+    def _alone(self, fault: Cause) -> Ints:
         """The runs on the fault's host alone that have peers to be compared with, or are slow without."""
         speeds = self.explainer.speeds
         runs = fault.runs[speeds.spans[fault.runs] == 1]
         return runs[(np.bincount(speeds.kind)[speeds.kind[runs]] > 1) | (speeds.logs[runs] != 0)]
 
-    def _host_or_nic(self, fault: Fault, slowed: Ints) -> str:
+    def _host_or_nic(self, fault: Cause, slowed: Ints) -> str:
         inside = (self.explainer.speeds.spans[slowed] == 1).any()
         return "nic" if not inside and (fault.kind == "device" or self._alone(fault).size) else "host"
 
     def _doubts(
-        self, fault: Fault, kind: str, slowed: Ints, names: tuple[str, ...]
+        self, fault: Cause, kind: str, slowed: Ints, names: tuple[str, ...]
     ) -> Iterator[tuple[str, str]]:
         """What the logs cannot tell from this fault, each with the test that would."""
         speeds = self.explainer.speeds
@@ -138,7 +138,7 @@ class Testimony:
             for host in (speeds.hosts[host] for host in np.flatnonzero(unseen)[:_NAMED]):
                 yield f"whether {host} is in its set or slow itself", f"run {host} with a host of each set"
 
-    def _rivals(self, fault: Fault) -> list[Fault]:
+    def _rivals(self, fault: Cause) -> list[Cause]:
         """The faults that explain the logs about as well in its place."""
         explainer, rest = self.explainer, [other for other in self.faults if other is not fault]
         slow = fault.runs[explainer.speeds.logs[fault.runs] < SLOW]

@@ -89,3 +89,9 @@ def test_parts_of_the_hosts_of_a_fabric(tmp_path):
     for collective in "allgather", "alltoall":
         words = told(network.without_link("n2/NIC0", "leaf"), collective)
         assert words.startswith("the PCIe link to the NICs of n2 (15.75 GB/s")
+
+
+def test_equal_prices_on_all_links_name_no_place():
+    assert (
+        synth.bound(topologies.load("torus:4x4"), "alltoall").bottleneck == "all 64 links are equally loaded"
+    )

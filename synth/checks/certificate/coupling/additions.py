@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from synth.checks.certificate.coupling.steps import Curve, Fabric
+from synth.checks.certificate.coupling.steps import Curve, RankRoutes
 from synth.model.problem import Problem
 from topologies.support.compiled import Ints
 
@@ -28,15 +28,15 @@ def hub_curve(problem: Problem, parts: Ints) -> Curve:
     return lambda times: price * (events * problem.size - capacity * times)
 
 
-def join_curve(problem: Problem, fabric: Fabric) -> Curve:
+def join_curve(problem: Problem, routes: RankRoutes) -> Curve:
     """The reduction term where switches reduce: each addition that the ranks avoid takes one more send."""
     n, network = problem.n, problem.network
-    fan_in = min(fabric.widest_tree(joining=True), n - 1)
+    fan_in = min(routes.widest_tree(joining=True), n - 1)
     if fan_in == 1:
         return lambda times: np.full(len(times), problem.costs.gamma * problem.pattern.least_added)
     sends = n if problem.pattern.to_all else n - 1
     additions = math.ceil(sends / fan_in) - (sends - (n - 1))
-    capacity = network.capacity[fabric.members[network.src]].sum() / len(problem.groups)
+    capacity = network.capacity[routes.members[network.src]].sum() / len(problem.groups)
     spare = problem.size * sends
     return lambda times: (
         problem.costs.gamma / n * (additions * problem.size - np.maximum(capacity * times - spare, 0))

@@ -14,7 +14,7 @@ from synth.checks.certificate.coupling.additions import hub_curve, join_curve
 from synth.checks.certificate.coupling.fanout import Fanout, paying
 from synth.checks.certificate.coupling.fill import pipeline_windows
 from synth.checks.certificate.coupling.node_sets import NodeSets
-from synth.checks.certificate.coupling.steps import Channel, Curve, Fabric
+from synth.checks.certificate.coupling.steps import Channel, Curve, RankRoutes
 from synth.checks.certificate.coupling.windows import Windows
 from synth.checks.certificate.separate import Terms
 from synth.model.equivalent import plainest
@@ -27,9 +27,9 @@ _ROUNDS, _SPLIT, _MOST_SPLIT = 6, 4, 16  # of refining the grid; pieces of an in
 
 
 def with_coupling(problem: Problem, terms: Terms, prices: Floats, node_sets: NodeSets | None) -> Terms:
-    """The four `terms` that these prices prove, and the fifth.
+    """The four `terms` that the link `prices` prove, with the coupling term as the fifth.
 
-    Without node sets, the fifth is only the launch and the first step.
+    Without `node_sets`, the fifth is only the launch and the first step.
     """
     if not problem.pattern.receivers.any():
         excess = 0.0
@@ -47,36 +47,36 @@ def pipelined_form(problem: Problem) -> Problem:
 
 def _excess(given: Problem, terms: Terms, prices: Floats, node_sets: NodeSets) -> float:
     problem = plainest(given)
-    pattern, fabric = problem.pattern, Fabric(problem.network, problem.groups.ravel())
+    pattern, routes = problem.pattern, RankRoutes(problem.network, problem.groups.ravel())
     if problem.listed:  # the other arguments count on every rank's having the same role
-        windows = _windows(problem, fabric, node_sets, paying(fabric, prices, terms.bandwidth))
-        return _least_excess(terms, problem.costs.step_time, [one.curve() for one in windows], [], 0.0)
-    fanout = Fanout(problem, fabric, terms.latency)
+        windows = _windows(problem, routes, node_sets, paying(routes, prices, terms.bandwidth))
+        return _least_excess(terms, problem.costs.step_time, [choice.curve() for choice in windows], [], 0.0)
+    fanout = Fanout(problem, routes, terms.latency)
     steady = fanout.steady(prices, terms.bandwidth)
     fixed = [fanout.fastest_step(channel) for channel in steady]
-    fixed += [windows.curve() for windows in _windows(pipelined_form(given), fabric, node_sets, steady)]
+    fixed += [windows.curve() for windows in _windows(pipelined_form(given), routes, node_sets, steady)]
     adding = []
     if pattern.summed and problem.network.reduces.any():
-        adding = [join_curve(problem, fabric)]
+        adding = [join_curve(problem, routes)]
     elif pattern.summed:
         adding = [hub_curve(problem, parts) for parts in node_sets.partitions]
     return _least_excess(terms, problem.costs.step_time, fixed, adding, fanout.floor())
 
 
 def _windows(
-    problem: Problem, fabric: Fabric, node_sets: NodeSets, steady: list[Channel]
+    problem: Problem, routes: RankRoutes, node_sets: NodeSets, steady: list[Channel]
 ) -> Iterator[Windows]:
     pattern, network, groups = problem.pattern, problem.network, problem.groups
     if pattern.unicast:
         return
     if len(groups) > 1:  # the steps of the other groups are not counted
         steady = []
-    for group in {one.group for one in node_sets.pipelines if one.group < len(groups)}:
+    for group in {pipeline.group for pipeline in node_sets.pipelines if pipeline.group < len(groups)}:
         if pattern.inward or len(groups) > 1:
-            fabric = Fabric(network.reversed() if pattern.inward else network, groups[group])
-        for one in node_sets.pipelines:
-            if one.group == group:
-                yield from pipeline_windows(problem, fabric, one, steady)
+            routes = RankRoutes(network.reversed() if pattern.inward else network, groups[group])
+        for pipeline in node_sets.pipelines:
+            if pipeline.group == group:
+                yield from pipeline_windows(problem, routes, pipeline, steady)
 
 
 def _least_excess(

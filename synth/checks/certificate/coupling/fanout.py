@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from synth.checks.certificate.coupling.steps import Channel, Curve, Fabric, latency_classes
+from synth.checks.certificate.coupling.steps import Channel, Curve, RankRoutes, latency_classes
 from synth.model.collective import Who
 from synth.model.problem import Problem
 from topologies.support.compiled import Floats
@@ -14,11 +14,11 @@ _MULTIPLIERS = np.array([0.0, 0.5, 1.0])[:, None, None]
 _TINY = 1e-100  # dividing by a smaller payment could overflow
 
 
-def paying(fabric: Fabric, prices: Floats, bandwidth: float) -> list[Channel]:
+def paying(routes: RankRoutes, prices: Floats, bandwidth: float) -> list[Channel]:
     """The channel that every schedule fills once with what it pays at the prices, if it pays anything."""
-    worth = prices / (prices.max() or 1) * fabric.network.capacity
+    worth = prices / (prices.max() or 1) * routes.network.capacity
     payment = bandwidth * worth.sum()
-    return [fabric.channel(worth > 0, fabric.opens, worth).per(payment)] if payment > _TINY else []
+    return [routes.channel(worth > 0, routes.opens, worth).per(payment)] if payment > _TINY else []
 
 
 class Fanout:
@@ -27,15 +27,15 @@ class Fanout:
     Arrays of costs are indexed by multiplier, class of latency, and sends less one.
     """
 
-    def __init__(self, problem: Problem, fabric: Fabric, latency: float) -> None:
-        self.problem, self.fabric = problem, fabric
+    def __init__(self, problem: Problem, routes: RankRoutes, latency: float) -> None:
+        self.problem, self.routes = problem, routes
         pattern = problem.pattern
         self.reach = 2 if pattern.wanted_by is Who.ROOT else int(pattern.receivers.max()) + 1
-        self.columns = fabric.columns if problem.costs.overhead else 1
+        self.columns = routes.columns if problem.costs.overhead else 1
         self.sends = np.arange(1, max(self.reach, self.columns + 1))
-        self.receivers = min(fabric.widest_tree(joining=False), problem.n - 1)  # of one transfer
+        self.receivers = min(routes.widest_tree(joining=False), problem.n - 1)  # of one transfer
         self.credit = _MULTIPLIERS * latency
-        egress = fabric.egress(fabric.members, fabric.opens)
+        egress = routes.egress(routes.members, routes.opens)
         self.deliveries = egress._replace(rate=egress.rate * self.receivers)
         fixed, rates = self._classes(self.deliveries)
         self.rest = self._cheapest(fixed[:, :1], np.zeros_like(rates[:1]))
@@ -53,12 +53,12 @@ class Fanout:
 
     def steady(self, prices: Floats, bandwidth: float) -> list[Channel]:
         """Channels that every schedule fills once: with its messages, and with what it pays at the prices."""
-        problem, fabric = self.problem, self.fabric
+        problem, routes = self.problem, self.routes
         if problem.sizes is None:
             volume = problem.size * (problem.n - 1) * (2 if problem.pattern.summed_to_all else 1)
         else:
             volume = float(problem.sizes[~np.eye(problem.n, dtype=bool)].sum())
-        return [self.deliveries.per(volume * len(problem.groups)), *paying(fabric, prices, bandwidth)]
+        return [self.deliveries.per(volume * len(problem.groups)), *paying(routes, prices, bandwidth)]
 
     def fastest_step(self, channel: Channel) -> Curve:
         """Some step fills a steady channel at the mean rate or more, and others complete the fan-out."""

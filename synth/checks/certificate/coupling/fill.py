@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from synth.checks.certificate.coupling.node_sets import Pipeline
-from synth.checks.certificate.coupling.steps import Channel, Fabric, latency_classes
+from synth.checks.certificate.coupling.steps import Channel, RankRoutes, latency_classes
 from synth.checks.certificate.coupling.windows import Windows
 from synth.model.problem import Problem
 from topologies.support.compiled import Bools, Floats
@@ -36,22 +36,22 @@ class _Classes:
     """Classes of step. Arrays have a row for each least latency, and a column for each number of sends."""
 
     def __init__(
-        self, problem: Problem, fabric: Fabric, channels: list[Channel], long: float = np.inf
+        self, problem: Problem, routes: RankRoutes, channels: list[Channel], long: float = np.inf
     ) -> None:
-        latencies = np.union1d(latency_classes(channels), [fabric.opens.min(), long])
-        self.latencies = latencies[(latencies >= fabric.opens.min()) & (latencies < np.inf)]
+        latencies = np.union1d(latency_classes(channels), [routes.opens.min(), long])
+        self.latencies = latencies[(latencies >= routes.opens.min()) & (latencies < np.inf)]
         # In the reversed network, a limit on sends would be one on receives.
-        self.columns = fabric.columns if problem.costs.overhead and not problem.pattern.inward else 1
+        self.columns = routes.columns if problem.costs.overhead and not problem.pattern.inward else 1
         self.messages = problem.costs.step_seconds(0.0, messages=np.arange(1, self.columns + 1))
         self.costs = self.latencies[:, None] + self.messages
 
     def rate(self, channels: list[Channel]) -> Floats:
-        """The rate of data that must pass each of these channels."""
+        """For each class, the rate of data that must pass every one of `channels`."""
         least: Floats = np.min([channel.rates(self.latencies, self.columns) for channel in channels], axis=0)
         return least
 
     def with_mixes(self, choices: list[Windows], steady: list[Channel]) -> Iterator[Windows]:
-        """Each of these, alone and with some of its weight on a steady channel."""
+        """Each of `choices`, alone and with some of its weight on one of the `steady` channels."""
         yield from choices
         for channel in steady:
             rate = self.rate([channel])
@@ -60,10 +60,10 @@ class _Classes:
 
 
 def pipeline_windows(
-    problem: Problem, fabric: Fabric, pipeline: Pipeline, steady: list[Channel]
+    problem: Problem, routes: RankRoutes, pipeline: Pipeline, steady: list[Channel]
 ) -> Iterator[Windows]:
-    """The windows between the stages of a pipeline. For a reduction, the fabric is the reversed one."""
-    network, members = fabric.network, fabric.members
+    """The windows between the stages of a pipeline. For a reduction, `routes` are the reversed ones."""
+    network, members = routes.network, routes.members
     stage, part, demand = pipeline.stages, pipeline.targets, _demand(problem, pipeline)
     receivers = (part >= 0) & members
     targets = len(np.unique(part[receivers]))
@@ -75,27 +75,30 @@ def pipeline_windows(
     links = [side[network.src] & ~side[network.dst] for side in sides]
     links.append((part[network.dst] >= 0) & (part[network.src] != part[network.dst]))
     senders = [*(side & members for side in sides), members]
-    since = [fabric.latency_from(ranks) for ranks in senders]
-    until = [*(fabric.latency_to(members & ~side) for side in sides), fabric.latency_to(receivers)]
+    since = [routes.latency_from(ranks) for ranks in senders]
+    until = [*(routes.latency_to(members & ~side) for side in sides), routes.latency_to(receivers)]
     forks = targets if network.multicast.any() else 1  # the targets that one transfer may serve
 
     def crossing(first: int, last: int) -> list[Channel]:
         opens, parts = since[first] + until[last], targets if last == len(sides) else 1
-        channels = [fabric.channel(links[last], opens).per(demand * parts)]
+        channels = [routes.channel(links[last], opens).per(demand * parts)]
         shared = demand * max(parts / forks, 1)
         if first < last:
-            channels.append(fabric.channel(links[first], opens).per(shared))
+            channels.append(routes.channel(links[first], opens).per(shared))
         if problem.costs.overhead or first == last:
-            channels.append(fabric.egress(senders[first], opens).per(shared))
+            channels.append(routes.egress(senders[first], opens).per(shared))
         return channels
 
     cuts = [crossing(i, i) for i in range(len(links))]
     leaks = [crossing(i, i + 1) for i in range(len(sides))]
     slow = (network.capacity < pipeline.slow) & (network.is_rank[network.dst] | ~network.is_rank[network.src])
-    bypass = fabric.channel(slow, fabric.opens).per(demand)
-    depth = _depth(fabric, senders[0], receivers, ~slow) if len(sides) == 1 else _Depth(0.0, 0.0, np.inf)
+    bypass = routes.channel(slow, routes.opens).per(demand)
+    depth = _depth(routes, senders[0], receivers, ~slow) if len(sides) == 1 else _Depth(0.0, 0.0, np.inf)
     classes = _Classes(
-        problem, fabric, [one for each in (*cuts, *leaks, [bypass], steady) for one in each], depth.long
+        problem,
+        routes,
+        [channel for each in (*cuts, *leaks, [bypass], steady) for channel in each],
+        depth.long,
     )
     rates = np.array([classes.rate(cut) for cut in cuts])
     direct = np.minimum([classes.rate(leak) for leak in leaks], np.minimum(rates[:-1], rates[1:]))
@@ -119,18 +122,18 @@ def _demand(problem: Problem, pipeline: Pipeline) -> float:
     return float(blocks.lengths[starts & (targets == len(np.unique(part[part >= 0])))].sum())
 
 
-def _depth(fabric: Fabric, senders: Bools, receivers: Bools, links: Bools) -> _Depth:
-    network = fabric.network
+def _depth(routes: RankRoutes, senders: Bools, receivers: Bools, links: Bools) -> _Depth:
+    network = routes.network
     weight = np.where(links, network.latency, np.inf)
-    level = fabric.distances(senders, weight, network.forwards | fabric.members)
+    level = routes.distances(senders, weight, network.forwards | routes.members)
     distance = float(level[receivers].min())
     if distance == np.inf:
         return _Depth(0.0, 0.0, np.inf)
-    short = fabric.opens < distance
-    jump = fabric.longest_jump(np.minimum(level, distance), links & short)
+    short = routes.opens < distance
+    jump = routes.longest_jump(np.minimum(level, distance), links & short)
     if jump >= distance:
         return _Depth(distance, distance, distance)
-    return _Depth(distance, jump, float(fabric.opens[links & ~short].min(initial=np.inf)))
+    return _Depth(distance, jump, float(routes.opens[links & ~short].min(initial=np.inf)))
 
 
 def _runs(single: Windows, classes: _Classes, depth: _Depth, bypass: Channel) -> Iterator[Windows]:
@@ -148,6 +151,8 @@ def _runs(single: Windows, classes: _Classes, depth: _Depth, bypass: Channel) ->
     furthest = np.clip(depth.jump, latency, np.append(latencies[1:], np.inf)[:, None])
     leaks = np.where(short, classes.rate([bypass]), single.leaks)
     for price in most, most / 2:
-        unused = np.minimum(*(one - price * np.minimum(one, depth.jump) for one in (latency, furthest)))
+        unused = np.minimum(
+            *(seconds - price * np.minimum(seconds, depth.jump) for seconds in (latency, furthest))
+        )
         costs = messages + np.where(short, unused + price * span, latency - price * refund)
         yield Windows(costs, single.rates, leaks, price * refund)

@@ -57,19 +57,27 @@ class NodeSets:
 
     @classmethod
     def read(cls, network: Network, entry: NodeSetsEntry) -> NodeSets:
+        """The node sets of a file's `entry`, whose ids are those of `network`."""
         with located("coupling"):
             pipelines = tuple(
-                Pipeline(one.group, _numbered(network, one.stages), _numbered(network, one.targets), one.slow)
-                for one in entry.pipelines
+                Pipeline(
+                    pipeline.group,
+                    _numbered(network, pipeline.stages),
+                    _numbered(network, pipeline.targets),
+                    pipeline.slow,
+                )
+                for pipeline in entry.pipelines
             )
             return cls(pipelines, tuple(_numbered(network, parts) for parts in entry.partitions))
 
     def renumbered(self, origin: Ints, groups: Ints) -> NodeSets:
-        """The same sets where node `origin[v]` has become node v, and group g has become `groups[g]`."""
+        """The node sets after node `origin[v]` has become node v, and group g has become `groups[g]`."""
         pipelines = tuple(
-            Pipeline(int(groups[one.group]), one.stages[origin], one.targets[origin], one.slow)
-            for one in self.pipelines
-            if one.group < len(groups)
+            Pipeline(
+                int(groups[pipeline.group]), pipeline.stages[origin], pipeline.targets[origin], pipeline.slow
+            )
+            for pipeline in self.pipelines
+            if pipeline.group < len(groups)
         )
         return NodeSets(pipelines, tuple(parts[origin] for parts in self.partitions))
 
@@ -77,12 +85,12 @@ class NodeSets:
         """The sets as files have them."""
         pipelines = [
             {
-                "group": one.group,
-                "stages": _named(network, one.stages),
-                "targets": _named(network, one.targets),
-                "slow": one.slow,
+                "group": pipeline.group,
+                "stages": _named(network, pipeline.stages),
+                "targets": _named(network, pipeline.targets),
+                "slow": pipeline.slow,
             }
-            for one in self.pipelines
+            for pipeline in self.pipelines
         ]
         return {"pipelines": pipelines, "partitions": [_named(network, parts) for parts in self.partitions]}
 

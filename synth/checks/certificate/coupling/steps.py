@@ -33,7 +33,7 @@ class Channel(NamedTuple):
     limited: Bools
 
     def per(self, volume: float) -> Channel:
-        """The same, with rates that count how often this volume passes in a second."""
+        """The channel with rates that count how often `volume` bytes pass in a second."""
         return self._replace(rate=self.rate / volume)
 
     def rates(self, latencies: Floats, columns: int) -> Floats:
@@ -42,11 +42,11 @@ class Channel(NamedTuple):
         The last row holds for any latency, and the last column for any number of sends.
         """
         usable = self.opens < np.append(latencies[1:], np.inf)[:, None]
-        worth = usable * self.rate
+        worth = np.where(usable, self.rate, 0.0)
         if columns == 1:
             return worth.sum(axis=1, keepdims=True)
         earlier = usable.cumsum(axis=1) - usable
-        place = (earlier - earlier[:, np.searchsorted(self.tail, self.tail)]) * self.limited
+        place = np.where(self.limited, earlier - earlier[:, np.searchsorted(self.tail, self.tail)], 0)
         cell = np.minimum(place, columns - 1) + columns * np.arange(len(latencies))[:, None]
         return (
             np.bincount(cell.ravel(), worth.ravel(), len(latencies) * columns).reshape(-1, columns).cumsum(1)
@@ -61,14 +61,14 @@ def latency_classes(channels: list[Channel]) -> Floats:
     return np.append(opens[:1], opens[1:][np.sort(widest[gaps[widest] > 1e-6])])
 
 
-class Fabric:
+class RankRoutes:
     """The routes between some ranks of a network, its `members`."""
 
     def __init__(self, network: Network, members: Ints) -> None:
         self.network = network
         self.members = np.zeros(len(network.ids), bool)
         self.members[members] = True
-        self._arcs = Arcs.of(network), Arcs.of(network, backwards=True)
+        self._onward, self._back = Arcs.of(network), Arcs.of(network, backwards=True)
         self._nobody = np.zeros(len(network.ids), bool)
 
     def latency_from(self, senders: Bools) -> Floats:
@@ -83,7 +83,7 @@ class Fabric:
 
     def distances(self, seeds: Bools, weight: Floats, passable: Bools, backwards: bool = False) -> Floats:
         """The least weight from a seed to each passable node, or to a seed from it."""
-        arcs = self._arcs[backwards]
+        arcs = self._back if backwards else self._onward
         graph = arcs.start, arcs.head, weight[arcs.link], passable
         return dijkstra(*graph, np.flatnonzero(seeds), self._nobody, 1)[0]
 
@@ -102,11 +102,11 @@ class Fabric:
         return int(np.diff(self.network.out_start)[self.members].max().clip(1, _MOST_SENDS))
 
     def channel(self, links: Bools, opens: Floats, rate: Floats | None = None) -> Channel:
-        """These links, at their capacity unless a rate is given."""
+        """The channel of `links`, which `opens` at those latencies, at their capacity or else at `rate`."""
         return self._channel(links, opens, rate, ~self.network.forwards)
 
     def egress(self, senders: Bools, opens: Floats) -> Channel:
-        """The first links of the transfers that these ranks send."""
+        """The channel of the first links of transfers from `senders`, which `opens` at those latencies."""
         return self._channel(senders[self.network.src], opens, None, senders)
 
     def _channel(self, links: Bools, opens: Floats, rate: Floats | None, limited: Bools) -> Channel:
@@ -117,8 +117,8 @@ class Fabric:
         return Channel(opens[chosen], rate[chosen], tail, limited[tail])
 
     def longest_jump(self, level: Floats, links: Bools) -> float:
-        """The most by which the level rises from a sender to a receiver, on a route over these links."""
-        network, arcs = self.network, self._arcs[0]
+        """The most by which the nodes' `level` rises from a sender to a receiver, on a route over `links`."""
+        network, arcs = self.network, self._onward
         # One more node leads to the head of each link out of a member, at the cost of that member's level.
         first = links & self.members[network.src]
         lowest = dijkstra(
@@ -141,11 +141,8 @@ class Fabric:
         if len(switches) > _MOST_SWITCHES:
             return len(members)
         leaves, roots = (
-            Routes(self._arcs[backwards], network.forwards, switches[:0]).cheapest(
-                network.latency, switches, members
-            )
-            < np.inf
-            for backwards in (joining, not joining)
+            Routes(arcs, network.forwards, switches[:0]).cheapest(network.latency, switches, members) < np.inf
+            for arcs in ((self._back, self._onward) if joining else (self._onward, self._back))
         )
         # The root is not one of its own leaves.
         return int((leaves.sum(axis=1) - (leaves >= roots).all(axis=1)).max(initial=1))

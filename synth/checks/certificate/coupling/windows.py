@@ -31,7 +31,7 @@ class Windows(NamedTuple):
     refund: float = 0.0
 
     def mixed(self, rate: Floats, share: float) -> Windows:
-        """The same, with a share of the weight left on one more cut that has this rate."""
+        """The windows with the fraction `share` of the weight left on one more cut, which has `rate`."""
         return self._replace(
             rates=(1 - share) * self.rates + share * rate, leaks=(1 - share) * self.leaks + share * rate
         )
@@ -46,15 +46,18 @@ class Windows(NamedTuple):
         fastest, relief, leakiest = rates.max(axis=0), (rates[:-1] - leaks).min(axis=0), leaks.max(axis=0)
 
         def least(times: Floats) -> Floats:
-            found = np.empty((len(times), 2))
-            _cheapest(costs, rates, leaks, times, found)
-            cost, position = found.T
+            reached = np.empty((len(times), 2))
+            _cheapest(costs, rates, leaks, times, reached)
+            cost, position = reached.T
             if (open_ := position < np.inf).any():
                 # No window moves the weight further than its excess rate over its least relief.
                 limit = 1 / times[open_, None]
                 slopes = np.full((len(limit), len(costs)), np.inf)
                 np.divide(
-                    costs * relief * (leakiest <= limit), fastest - limit, slopes, where=fastest > limit
+                    np.where(leakiest <= limit, costs * relief, 0.0),
+                    fastest - limit,
+                    slopes,
+                    where=fastest > limit,
                 )
                 longest = np.where(fastest > limit, costs, 0).max(axis=1)
                 cost[open_] += np.maximum(slopes.min(axis=1) * (len(leaks) - position[open_]) - longest, 0)

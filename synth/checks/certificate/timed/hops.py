@@ -27,7 +27,11 @@ class HopCosts:
         return cost
 
     def legs(self, *, joining: bool) -> Floats:
-        """Like `cost`, for the part of a route before a switch that reduces, or after one that multicasts."""
+        """At [t, u, v], the price of the cheapest leg of step t from position u to position v.
+
+        A leg is a whole route, or its part before a switch that reduces if `joining`, or else its part after
+        a switch that multicasts.
+        """
         switches = np.flatnonzero(self.network.reduces if joining else self.network.multicast)
         legs = self.cost
         if len(switches):
