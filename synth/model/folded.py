@@ -6,22 +6,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from synth.model.collective import Collective
 from synth.model.errors import InvalidSchedule
 from synth.model.memory import require_memory
-from synth.model.moves import Moves, moves_of
+from synth.model.move_table import Moves, moves_of
 from synth.model.problem import Problem
 from synth.model.routes import trace
-from synth.model.schedule import Schedule, Transfer
 from synth.model.ways import Ways
 from topologies.support.compiled import Ints, offsets, spans
 from topologies.support.errors import InputError, quoted
 from topologies.symmetry import FreeGroup
 from topologies.symmetry.free import only_identity_fixes
+
+if TYPE_CHECKING:
+    from synth.model.schedule import Schedule, Transfer
 
 FOLDABLE = Collective.ALLGATHER, Collective.REDUCESCATTER, Collective.ALLREDUCE, Collective.ALLTOALL
 MAX_GENERATORS = 64

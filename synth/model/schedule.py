@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from synth.model.folded import Unfolding
 from synth.model.origin import Origin
 from synth.model.problem import Problem
 from synth.model.schedule_writer import save_schedule
@@ -15,7 +16,6 @@ from topologies.support.compiled import Bools, Floats, Ints
 from topologies.support.files import FilePath
 
 if TYPE_CHECKING:
-    from synth.model.folded import Unfolding
     from topologies.symmetry import FreeGroup
 
 
@@ -93,8 +93,6 @@ class Schedule:
     @cached_property
     def unfolding(self) -> Unfolding:
         """The images of a folded schedule. Raises `InvalidSchedule` if the problem lacks its `symmetry`."""
-        from synth.model.folded import Unfolding
-
         assert self.symmetry is not None
         return Unfolding(self.representatives, self.symmetry)
 

@@ -92,6 +92,4 @@ def test_parts_of_the_hosts_of_a_fabric(tmp_path):
 
 
 def test_equal_prices_on_all_links_name_no_place():
-    assert (
-        synth.bound(topologies.load("torus:4x4"), "alltoall").bottleneck == "all 64 links are equally loaded"
-    )
+    assert synth.bound(load("torus:4x4"), "alltoall").bottleneck == "all 64 links are equally loaded"

@@ -22,6 +22,7 @@ from synth.methods.baselines.pricing import baselines
 from synth.methods.synthesis import solve
 from synth.model.collective import Collective
 from synth.model.cost import step_costs
+from synth.model.costs import Costs
 from synth.model.problem import pose, separated
 from tests import bound_reference, reference
 from tests.brute_force import BruteForce
@@ -44,17 +45,15 @@ def random_sets(problem, rng):
     return NodeSets(tuple(pipelines), (rng.integers(-1, 5, nodes), rng.integers(0, 3, nodes)))
 
 
-def random_constants(problem, rng):
-    factor = 10 ** rng.uniform(2, 8) / (problem.size or 1)
-    return replace(
-        problem,
-        size=problem.size * factor,
-        sizes=None if problem.sizes is None else problem.sizes * factor,
+def random_constants(problem, rng, **fixed):
+    problem = problem.resized(10 ** rng.uniform(2, 8)) if problem.size else problem
+    costs = Costs(
         gamma=rng.choice([0, 1e-12, 1e-10]),
         overhead=rng.choice([0, 2e-7, 3e-6]),
         step_time=rng.choice([0, 0, 2e-6]),
         launch_time=rng.choice([0, 5e-6]),
     )
+    return replace(problem, costs=replace(costs, **fixed))
 
 
 def proved(problem, rng):
@@ -135,7 +134,7 @@ def test_the_optimum_with_messages_is_no_less(seed, collective):
     network = random_network(seed, max_ranks=3 if collective == "allreduce" else 4, max_switches=0)
     rng = np.random.default_rng(seed)
     problem = pose(replace(network, forwards=~network.is_rank), collective)
-    problem = replace(random_constants(problem, rng), gamma=0.0)
+    problem = random_constants(problem, rng, gamma=0.0)
     steps = 3 if collective == "broadcast" or problem.n == 2 else 2
     assert proved(problem, rng) <= optimum_on_direct_links(problem, steps) * (1 + 1e-5)
 
@@ -145,7 +144,7 @@ def test_the_optimum_with_messages_is_no_less(seed, collective):
 def test_the_optimum_for_any_latencies_is_no_less(seed, collective):
     rng = np.random.default_rng(seed)
     problem = pose(random_network(seed, max_ranks=3, max_switches=1, in_switch=False), collective)
-    problem = replace(random_constants(problem, rng), gamma=0.0, overhead=0.0, launch_time=0.0)
+    problem = random_constants(problem, rng, gamma=0.0, overhead=0.0, launch_time=0.0)
     value = proved(problem, rng)
     for steps in 1, 2, 2, 3:
         latencies = rng.choice([0, 1e-6, 2e-6, 3e-6, 1e-5], steps).tolist()
