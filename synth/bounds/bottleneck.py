@@ -47,6 +47,10 @@ def named_links(problem: Problem, prices: Floats, seconds: float) -> Ints:
 
 def _named_links(problem: Problem, hardware: Hardware, prices: Floats, seconds: float) -> Ints:
     links = prices >= _PRICED * prices.max()
+    idle = network.is_rank[hardware.home] & ~np.isin(hardware.home, hardware.home[problem.groups])
+    idle &= ~network.forwards[hardware.home]
+    if (used := links & ~idle[network.src] & ~idle[network.dst]).any():
+        links = used
     if links.all() and len(links) > 1:
         return np.zeros(len(links), np.int64)
     return equally_narrow(problem, _weakest_host(problem, hardware, links, seconds), hardware.home)

@@ -91,6 +91,8 @@ def equally_narrow(problem: Problem, links: Bools, hosts: Ints) -> Ints:
             if (links & ~around).any() or not (some or np.array_equal(links, around)):
                 continue
             demand = demands_of(problem).crossing(parts)[side]
+            if some and not demand[own]:  # a switch, which would tie with those that serve only idle ranks
+                continue
             like = crossing & np.isin(network.capacity, network.capacity[links]) if some else crossing
             sums = (
                 np.bincount(part, weights, len(demand))

@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import numpy as np
 import pytest
@@ -204,3 +205,14 @@ def test_under_a_profile_nccl_chooses():
     assert "r1" not in found.ranks
     assert found.nccl <= min(found.nccl_baselines.values())
     assert found.nccl_baselines["row-major"] > 2 * found.nccl
+
+
+@pytest.mark.parametrize("collective", ["alltoall", "allgather", "reducescatter"])
+def test_a_bottleneck_names_only_the_jobs_hosts(tmp_path, collective):
+    leaves = [f"SwitchName=leaf{leaf} Nodes=gpu{leaf}[0-3]" for leaf in range(3)]
+    (tmp_path / "topology.conf").write_text("\n".join([*leaves, "SwitchName=spine Switches=leaf[0-2]"]))
+    network, hosts = topologies.load(tmp_path / "topology.conf", host="dgx-h100"), ["gpu01", "gpu12", "gpu23"]
+    ranks = [network.ids[node] for node in network.ranks if network.hosts[node] in hosts]
+    (phase,) = synth.place(network, job(tp=(8,), dp=(3, (collective, 1e8))), evaluate=ranks).phases
+    assert set(re.findall(r"gpu\d+", phase.bottleneck)) <= set(hosts)
+    assert re.findall(r"and (\d+) more", phase.bottleneck) in ([], ["20"])  # of the job's 24 GPUs
