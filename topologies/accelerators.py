@@ -24,8 +24,9 @@ class GpuModel(NamedTuple):
     tree_efficiency: float = 0.75  # the share of that which in-switch reduction reaches
     ll_limit: float = 87.7e9  # the most bus bandwidth of the LL protocol within a host
     wiring: Wiring = ()  # of a host of 8, where that is neither a switch nor a full mesh
+    generation: int = 9  # the major number of its compute capability, or of AMD's gfx
     flops: float = 0.0  # dense BF16, or FP16 on a GPU without it
-    memory: int = 0  # bytes
+    memory: int = 0  # bytes, as the GPU reports them
     memory_bandwidth: float = 0.0
 
 
@@ -53,44 +54,48 @@ def _wired(pairs_by_lanes: dict[int, str]) -> Wiring:
     return tuple((int(pair[0]), int(pair[1]), lanes) for pair, lanes in pairs)
 
 
-def _sheet(links: GpuModel, teraflops: float, gibibytes: int, terabytes_a_second: float) -> GpuModel:
+def _sheet(links: GpuModel, teraflops: float, mebibytes: int, terabytes_a_second: float) -> GpuModel:
     return links._replace(
-        flops=teraflops * 1e12, memory=gibibytes * 2**30, memory_bandwidth=terabytes_a_second * 1e12
+        flops=teraflops * 1e12, memory=mebibytes * 2**20, memory_bandwidth=terabytes_a_second * 1e12
     )
 
 
 _DOUBLE, _SINGLE = "01 04 13 23 26 45 57 67", "02 03 12 15 37 46 47 56"
-_PASCAL = GpuModel(4, 20e9, 3, switched=False, ll_limit=39e9, wiring=_wired({1: f"{_DOUBLE} {_SINGLE}"}))
-_VOLTA = GpuModel(6, 25e9, 3, ll_limit=39e9, wiring=_wired({2: _DOUBLE, 1: _SINGLE}))
-_AMPERE = GpuModel(12, 25e9, efficiency=0.78)
-_BRIDGED = GpuModel(4, 14.0625e9, switched=False, wiring=_wired({4: "01 23 45 67"}))
+_PASCAL = GpuModel(
+    4, 20e9, 3, switched=False, ll_limit=39e9, wiring=_wired({1: f"{_DOUBLE} {_SINGLE}"}), generation=6
+)
+_VOLTA = GpuModel(6, 25e9, 3, ll_limit=39e9, wiring=_wired({2: _DOUBLE, 1: _SINGLE}), generation=7)
+_AMPERE = GpuModel(12, 25e9, efficiency=0.78, generation=8)
+_BRIDGED = GpuModel(4, 14.0625e9, switched=False, wiring=_wired({4: "01 23 45 67"}), generation=8)
 _HOPPER = GpuModel(18, 25e9, 5, in_switch=True, efficiency=0.81, ll_limit=141e9)
-_BLACKWELL = GpuModel(18, 50e9, 5, in_switch=True, efficiency=0.76, tree_efficiency=0.7, ll_limit=282e9)
+_BLACKWELL = GpuModel(
+    18, 50e9, 5, in_switch=True, efficiency=0.76, tree_efficiency=0.7, ll_limit=282e9, generation=10
+)
 _INSTINCT = GpuModel(7, 64e9, 5, switched=False, efficiency=0.72)
 _MI250X = _wired({4: "01 23 45 67", 2: "06 24", 1: "02 13 15 37 46 57"})
 
 # Of the models with equal lanes, the first is the one that a network is taken to have.
 GPUS = {
-    "p100": _sheet(_PASCAL, 18.7, 16, 0.732),
-    "v100": _sheet(_VOLTA, 125, 32, 0.9),
-    "a100": _sheet(_AMPERE, 312, 80, 2.039),
-    "a100-40gb": _sheet(_AMPERE, 312, 40, 1.555),
-    "a800": _sheet(_AMPERE._replace(lanes=8), 312, 80, 2.039),
-    "a40": _sheet(_BRIDGED, 149.7, 48, 0.696),
-    "l40s": _sheet(GpuModel(0, 0, switched=False), 362, 48, 0.864),
-    "h100": _sheet(_HOPPER, 989, 80, 3.35),
-    "h200": _sheet(_HOPPER, 989, 141, 4.8),
-    "h20": _sheet(_HOPPER, 148, 96, 4),
-    "gh200": _sheet(_HOPPER, 989, 96, 4),
-    "h800": _sheet(_HOPPER._replace(lanes=8), 989, 80, 3.35),
-    "b200": _sheet(_BLACKWELL, 2250, 180, 8),
-    "gb200": _sheet(_BLACKWELL, 2500, 186, 8),
-    "b300": _sheet(_BLACKWELL._replace(pcie=6), 2250, 268, 8),
-    "gb300": _sheet(_BLACKWELL._replace(pcie=6), 2500, 268, 8),
-    "mi250x": _sheet(_INSTINCT._replace(rate=50e9, pcie=4, wiring=_MI250X), 191.5, 64, 1.64),  # one die
-    "mi300x": _sheet(_INSTINCT, 1307, 192, 5.3),
-    "mi325x": _sheet(_INSTINCT, 1307, 256, 6),
-    "mi355x": _sheet(_INSTINCT._replace(rate=76.8e9), 2500, 288, 8),
+    "p100": _sheet(_PASCAL, 18.7, 16_384, 0.732),
+    "v100": _sheet(_VOLTA, 125, 32_768, 0.9),
+    "a100": _sheet(_AMPERE, 312, 81_920, 2.039),
+    "a100-40gb": _sheet(_AMPERE, 312, 40_960, 1.555),
+    "a800": _sheet(_AMPERE._replace(lanes=8), 312, 81_920, 2.039),
+    "a40": _sheet(_BRIDGED, 149.7, 46_068, 0.696),
+    "l40s": _sheet(GpuModel(0, 0, switched=False, generation=8), 362, 46_068, 0.864),
+    "h100": _sheet(_HOPPER, 989, 81_559, 3.35),
+    "h200": _sheet(_HOPPER, 989, 143_771, 4.8),
+    "h20": _sheet(_HOPPER, 148, 97_871, 4),
+    "gh200": _sheet(_HOPPER, 989, 97_871, 4),
+    "h800": _sheet(_HOPPER._replace(lanes=8), 989, 81_559, 3.35),
+    "b200": _sheet(_BLACKWELL, 2250, 183_359, 8),
+    "gb200": _sheet(_BLACKWELL, 2500, 189_471, 8),
+    "b300": _sheet(_BLACKWELL._replace(pcie=6), 2250, 275_040, 8),
+    "gb300": _sheet(_BLACKWELL._replace(pcie=6), 2500, 284_208, 8),
+    "mi250x": _sheet(_INSTINCT._replace(rate=50e9, pcie=4, wiring=_MI250X), 191.5, 65_536, 1.64),  # one die
+    "mi300x": _sheet(_INSTINCT, 1307, 196_608, 5.3),
+    "mi325x": _sheet(_INSTINCT, 1307, 262_144, 6),
+    "mi355x": _sheet(_INSTINCT._replace(rate=76.8e9), 2500, 294_912, 8),
 }
 TPUS = {
     "tpu-v4": TpuModel(45e9, 4096, (2, 2, 1), 275e12, 32 * 2**30, 1.2e12),
@@ -100,6 +105,11 @@ TPUS = {
     "tpu7x": TpuModel(100e9, 9216, (2, 2, 1), 2307e12, 192 * 2**30, 7.4e12, devices=2),
 }
 ACCELERATORS: dict[str, Accelerator] = {**GPUS, **TPUS}
+
+
+def has_bf16(name: str | None) -> bool:
+    """False for a GPU from before Ampere, which lacks BF16, flash attention and grouped GEMMs."""
+    return name not in GPUS or GPUS[name].generation >= 8
 
 
 def model_in(name: str) -> str | None:

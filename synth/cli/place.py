@@ -56,7 +56,7 @@ def command(
     JOB is a TOML file, or one of the examples llama3-8b, llama3-70b, llama3-405b, mixtral-8x7b, deepseek-v3,
     gpt3-175b, megatron-1t and dlrm, which shrink to fit.
     """
-    from synth.placement import load_job, place, rank_shapes
+    from synth.placement import fitted_job, load_job, place, rank_shapes
     from synth.placement.launch import require_launchable
     from synth.placement.rank_lists import read_free, read_ranks
     from synth.placement.usual import numbering_warning
@@ -81,14 +81,17 @@ def command(
         record: dict[str, Any] = {"shapes": [shape.to_dict() for shape in ranking], "note": _note(ranking)}
         record["cut_short"] = ranking[0].cut_short
         return emit(as_json, record, lambda: _ranking(ranking))
-    given = None if evaluate is None else read_ranks(evaluate, network)
+    given = None
+    if evaluate is not None:
+        scaled = fitted_job(scaled, len(options["free"] or network.ranks))
+        given = read_ranks(evaluate, network, scaled)
     if files.keys() & {"slurm", "torchrun", "sbatch"}:
         require_launchable(network, given or options["free"])
     placement = place(network, scaled, evaluate=given, baselines=not no_baselines, **options)
     assumed((*placement.job.assumptions, *_write(placement, files)))
     if files.keys() & {"slurm", "torchrun"} and (warning := numbering_warning(placement.job)):
         warn(f"Warning: {warning}.")
-    if options["framework"] and (layout := placement.job.model) and (reason := layout.rules.refusal(layout)):
+    if (layout := placement.job.model) and layout.framework and (reason := layout.rules.refusal(layout)):
         warn(f"Warning: {layout.rules} would refuse this layout: {reason}.")
     return emit(as_json, placement.to_dict(), lambda: _summary(placement))
 
@@ -147,20 +150,10 @@ def _summary(placement: Placement) -> Iterator[str]:
         for phase in placement.phases
     ]
     if phases:
+        nccl_column = ["with NCCL"] if placement.nccl else []
         yield ""
         yield from table(
-            [
-                (
-                    "phase",
-                    "size x count",
-                    "cost",
-                    "bound",
-                    "total",
-                    *["with NCCL"] * bool(placement.nccl),
-                    "bottleneck",
-                ),
-                *phases,
-            ]
+            [("phase", "size x count", "cost", "bound", "total", *nccl_column, "bottleneck"), *phases]
         )
     if job.tables:
         splits = [shard.split for shard in job.tables]

@@ -116,10 +116,15 @@ def _summary(planning: Planning) -> Iterator[str]:
 
 def _settings(plan: Plan) -> str:
     layout = plan.layout
-    texts = [f"microbatch {layout.microbatch}", *[f"interleave {layout.chunks}"] * (layout.chunks > 1)]
-    texts += [f"recompute {layout.recompute}", f"zero {layout.zero}"]
-    texts += ["sequence parallel"] * (layout.sequence and layout.degrees.tensor > 1)
-    return ", ".join([*texts, *["uneven stages"] * layout.uneven])
+    settings = {
+        f"microbatch {layout.microbatch}": True,
+        f"interleave {layout.chunks}": layout.chunks > 1,
+        f"recompute {layout.recompute}": True,
+        f"zero {layout.zero}": True,
+        "sequence parallel": layout.sequence and layout.degrees.tensor > 1,
+        "uneven stages": layout.uneven,
+    }
+    return ", ".join(text for text, applies in settings.items() if applies)
 
 
 def _saving(planning: Planning, seconds: float) -> str:
@@ -127,10 +132,11 @@ def _saving(planning: Planning, seconds: float) -> str:
 
     saved = 1 - seconds / planning.plans[0].seconds
     text = f"{format_time(seconds)} with verified schedules"
-    text += f", which saves {saved:.1%}" * planning.by_nccl
-    return text + f" (too large or too late to try: {', '.join(planning.unsynthesized)})" * bool(
-        planning.unsynthesized
-    )
+    if planning.by_nccl:
+        text += f", which saves {saved:.1%}"
+    if planning.unsynthesized:
+        text += f" (too large or too late to try: {', '.join(planning.unsynthesized)})"
+    return text
 
 
 def _parts(plan: Plan, sender: str) -> list[str]:
@@ -153,7 +159,7 @@ def _parts(plan: Plan, sender: str) -> list[str]:
         if seconds > 1e-9 * plan.seconds
     ]
     right = [(name, gibibytes(size)) for name, size in plan.to_dict()["memory_parts"].items() if size]
-    rows = [(*(one or [""] * 4), "", *(other or [""] * 2)) for one, other in zip_longest(left, right)]
+    rows = [(*(time or [""] * 4), "", *(size or [""] * 2)) for time, size in zip_longest(left, right)]
     return table([("time", "adds", "share", sender, "", "memory", ""), *rows])
 
 

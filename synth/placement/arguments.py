@@ -38,12 +38,13 @@ def checked_pool(network: Network, free: Sequence[str] | None, consecutive: bool
 
 
 def checked_budget(pool: RankPool, time_limit: Quantity | None, progress: Progress | None) -> Budget:
-    """50 seconds up to 512 free ranks, and 238 at 4,096."""
+    """The budget of `time_limit`, which defaults to 50 seconds up to 512 free ranks, and 238 at 4,096."""
     usual = 50 * max(1.0, len(pool) / 512) ** 0.75
     return Budget(time_limit_or(usual, time_limit), progress)
 
 
 def checked_task(pool: RankPool, job: Job | FilePath, costs: Costs, seed: int, budget: Budget) -> Task:
+    """`job` on the `pool`. An example is scaled down to fit, and any other job must fit as it is."""
     seed = require_whole("seed", seed, 0)
     job = fitted_job(job, len(pool), budget.share(0.3))
     if job.ranks > len(pool):
@@ -61,17 +62,25 @@ def checked_task(pool: RankPool, job: Job | FilePath, costs: Costs, seed: int, b
 
 
 def in_framework(task: Task, framework: str | None) -> Task:
-    """With the job's ranks and groups as the framework makes them."""
+    """`task` with its job's groups and traffic as `framework` makes them.
+
+    The frameworks lay expert ranks over context ranks, which no grid does. So on GPUs, a job that has both
+    takes Megatron's groups by default.
+    """
+    job, notes = task.job, []
     if framework is None:
-        return task
-    chosen, job = Framework.parse(framework), task.job
+        on_gpus = not task.pool.original.forwards[task.pool.origin].any()
+        if not (on_gpus and job.model and not job.model.framework and job.model.degrees.is_folded):
+            return task
+        framework, notes = Framework.MEGATRON, ["the framework is megatron (--framework)"]
+    chosen = Framework.parse(framework)
     if job.model is None:
         raise InputError(
             "only a job with a [model] takes a framework: list the dimensions in its order instead"
         )
-    renumbered = replace(job.model, framework=chosen).job()
+    regrouped = replace(job.model, framework=chosen).job()
     own = [text for text in job.assumptions if text not in job.model.assumptions]
-    return replace(task, job=replace(renumbered, assumptions=(*own, *renumbered.assumptions)))
+    return replace(task, job=replace(regrouped, assumptions=(*own, *notes, *regrouped.assumptions)))
 
 
 def checked_slots(task: Task, ranks: Sequence[str]) -> Ints:

@@ -1,4 +1,4 @@
-"""The command line with which each framework runs a layout."""
+"""The command line and the environment with which each framework runs a layout."""
 
 from __future__ import annotations
 
@@ -8,15 +8,33 @@ from itertools import groupby
 from synth.placement.jobs.frameworks import Framework, layers_per_stage
 from synth.placement.jobs.model import Model
 from synth.placement.jobs.transformer import Transformer
+from topologies.accelerators import GPUS, has_bf16
+from topologies.support.errors import InputError
 
 _MEGATRON_FSDP = {2: "optim_grads", 3: "optim_grads_params"}
+_MEGATRON_LATENT = ("q-lora-rank", "kv-lora-rank", "qk-head-dim", "qk-pos-emb-head-dim", "v-head-dim")
 
 
-def flags(layout: Transformer) -> list[str]:
-    """Each flag with its value, as words for a shell."""
+def flags(layout: Transformer, accelerator: str | None) -> list[str]:
+    """Each flag with its value, as words for a shell. `accelerator` is the GPU's model, if it is known."""
     if layout.rules is Framework.TORCHTITAN:
         return [*_torchtitan(layout)]
-    return [*_megatron(layout), *_megatron_model(layout.model)]
+    return [*_megatron(layout), *_megatron_kernels(layout, accelerator), *_megatron_model(layout.model)]
+
+
+def environment(layout: Transformer, has_multicast: bool) -> Iterator[str]:
+    """Lines for a shell that set what the framework demands. `has_multicast` is true of newer NVSwitches."""
+    if layout.rules is Framework.MEGATRON:
+        # It demands one connection for tensor and context parallelism, and several for its FSDP.
+        yield (
+            "unset CUDA_DEVICE_MAX_CONNECTIONS" if layout.zero > 1 else "export CUDA_DEVICE_MAX_CONNECTIONS=1"
+        )
+        if _overlaps_tensor_traffic(layout) and not has_multicast:
+            yield "export UB_SKIPMC=1"  # or Transformer Engine stops, for want of CUDA multicast
+
+
+def _overlaps_tensor_traffic(layout: Transformer) -> bool:
+    return layout.overlap and layout.sequence and layout.degrees.tensor > 1
 
 
 def _megatron(layout: Transformer) -> Iterator[str]:
@@ -32,7 +50,9 @@ def _megatron(layout: Transformer) -> Iterator[str]:
     yield f"--micro-batch-size {layout.microbatch}"
     yield f"--global-batch-size {model.batch}"
     if layout.sequence and t > 1:
-        yield from ("--sequence-parallel", "--tp-comm-overlap")[: 1 + layout.overlap]
+        yield "--sequence-parallel"
+    if _overlaps_tensor_traffic(layout):
+        yield "--tp-comm-overlap"
     if layout.recompute != "none":
         yield f"--recompute-granularity {layout.recompute}"
     if layout.recompute == "full":
@@ -44,8 +64,25 @@ def _megatron(layout: Transformer) -> Iterator[str]:
         yield "--use-megatron-fsdp"
         yield f"--data-parallel-sharding-strategy {_MEGATRON_FSDP[layout.zero]}"
         yield "--ckpt-format fsdp_dtensor"
+
+
+def _megatron_kernels(layout: Transformer, accelerator: str | None) -> Iterator[str]:
+    """The number formats that were priced, and the kernels that the GPU has."""
+    model, bf16 = layout.model, has_bf16(accelerator)
     if model.element_bytes <= 2:
-        yield from ("--bf16", "--grad-reduce-in-bf16")[: 1 + (layout.gradient_bytes <= 2)]
+        yield "--bf16" if bf16 else "--fp16"
+        # Gradients have the parameters' type unless a flag says otherwise, but --bf16 is one outside FSDP.
+        in_fp32 = layout.gradient_bytes > 2
+        if layout.zero > 1 and in_fp32:
+            yield "--megatron-fsdp-main-grads-dtype fp32"
+        elif layout.zero <= 1 and in_fp32 != bf16:
+            yield "--grad-reduce-in-bf16" if bf16 else "--accumulate-allreduce-grads-in-fp32"
+    if not model.flash_attention:
+        yield "--attention-backend unfused"
+    if model.experts > 1 and bf16:
+        yield "--moe-grouped-gemm"
+    if accelerator in GPUS and GPUS[accelerator].generation < 7:  # Transformer Engine is not built for it
+        yield "--transformer-impl local"
 
 
 def _stages(layers: tuple[int, ...]) -> str:
@@ -55,36 +92,54 @@ def _stages(layers: tuple[int, ...]) -> str:
 
 
 def _megatron_model(model: Model) -> Iterator[str]:
+    if any(
+        layer.key_width != model.key_width or (not layer.sparse and layer.feedforward != model.feedforward)
+        for layer in model.stack
+    ):
+        raise InputError("an sbatch script for megatron cannot describe a model whose layers differ in width")
     yield f"--num-layers {model.layers}"
     yield f"--hidden-size {model.hidden}"
     yield f"--ffn-hidden-size {model.feedforward}"
     yield f"--num-attention-heads {model.heads}"
-    yield f"--kv-channels {model.query_width // model.heads}"
-    if model.key_heads < model.heads:
-        yield from ("--group-query-attention", f"--num-query-groups {model.key_heads}")
+    if model.latent_attention:
+        yield "--multi-latent-attention"
+        widths = zip(_MEGATRON_LATENT, model.latent_attention, strict=True)
+        yield from (f"--{name} {width}" for name, width in widths if width)
+    else:
+        yield f"--kv-channels {model.query_width // model.heads}"
+        if model.key_heads < model.heads:
+            yield from ("--group-query-attention", f"--num-query-groups {model.key_heads}")
     yield f"--seq-length {model.sequence}"
     yield f"--max-position-embeddings {model.sequence}"
     if model.vocabulary:
         yield f"--vocab-size {model.vocabulary}"
     if model.gated:
-        yield from ("--swiglu", "--disable-bias-linear")
+        yield "--swiglu"
+    if model.gated or model.experts > 1:
+        yield "--disable-bias-linear"
     if not model.tied:
         yield "--untie-embeddings-and-output-weights"
     if not model.dropout:
         yield from ("--attention-dropout 0", "--hidden-dropout 0")
-    if not model.flash_attention:
-        yield "--attention-backend unfused"
     if model.experts > 1:
         yield f"--num-experts {model.experts}"
         yield f"--moe-router-topk {model.top_k}"
         yield f"--moe-ffn-hidden-size {model.expert_feedforward}"
-        yield from ("--moe-token-dispatcher-type alltoall", "--moe-grouped-gemm")
-        yield from ["--moe-router-pre-softmax"] * (model.top_k == 1)
-        yield from ["--disable-bias-linear"] * (not model.gated)
+        yield "--moe-token-dispatcher-type alltoall"
+        if model.top_k == 1:
+            yield "--moe-router-pre-softmax"
         if model.shared_feedforward:
             yield f"--moe-shared-expert-intermediate-size {model.shared_feedforward}"
-        if dense := model.layers - model.expert_layers:
-            yield f"--moe-layer-freq '([0]*{dense}+[1]*{model.expert_layers})'"
+        if model.mean.sparse < 1:
+            yield f"--moe-layer-freq '{_pattern([int(layer.sparse) for layer in model.stack])}'"
+
+
+def _pattern(values: list[int]) -> str:
+    """A Python expression for `values`, as in "([0]*1+[1]*1)*24": the runs of its shortest period."""
+    count = len(values)
+    period = next(size for size in range(1, count + 1) if values[:size] * (count // size) == values)
+    runs = "+".join(f"[{value}]*{len(list(run))}" for value, run in groupby(values[:period]))
+    return f"({runs})" if period == count else f"({runs})*{count // period}"
 
 
 def _torchtitan(layout: Transformer) -> Iterator[str]:
@@ -112,8 +167,10 @@ def _torchtitan(layout: Transformer) -> Iterator[str]:
     yield f"--training.max_context_length {model.sequence}"
     yield f"--training.num_tokens_per_microbatch_per_dp_rank {layout.microbatch * model.sequence}"
     yield f"--training.num_tokens_per_train_step {model.batch * model.sequence}"
+    if model.element_bytes > 2:
+        yield "--training.mixed_precision_param float32"
     if p * e > 1:
         yield "--training.disable_cuda_graphs"
     yield "--compile.enable"
-    if layout.overlap and layout.sequence and t > 1:
+    if _overlaps_tensor_traffic(layout):
         yield "--compile.enable_async_tensor_parallel"

@@ -45,14 +45,25 @@ def place(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Placement:
-    """A network rank for each of a job's ranks, such that an iteration's communication is cheapest.
+    """Give each rank of a job a rank of the network, so that an iteration's communication is cheapest.
 
-    `job` is what `load_job` takes or returns; an example that is too large is scaled down. `free` lists the
-    ids of the ranks that it may use. `evaluate` is a placement to price, in place of the search. With
-    `consecutive`, each host's job ranks follow one another, as torchrun needs. Without `baselines`, the usual
-    placements still compete, but their costs are not worked out. `framework`, "megatron" or "torchtitan",
-    numbers a transformer's ranks in its order. With a `profile`, GPUs are placed by NCCL's time. The rest
-    is as in `synthesize`.
+    Args:
+        network: The cluster.
+        job: What `load_job` takes or returns. An example that is too large is scaled down.
+        free: The ids of the ranks that the job may use. By default all.
+        evaluate: A network id for each job rank: a placement to price, in place of the search.
+        consecutive: Keep the job ranks on each host consecutive, as torchrun needs.
+        baselines: Work out the costs of the usual placements. They compete in any case.
+        framework: "megatron" or "torchtitan", whose groups and traffic a transformer then has.
+        gamma: The time to add one byte. Times are seconds, or text with a unit.
+        overhead: The time to send one message.
+        step_time: The time added to each step of a schedule.
+        launch_time: The time added once to each collective.
+        profile: "nccl", a profile's file or a `Profile`, which gives the times that are not given.
+            With one, GPUs are placed by NCCL's time.
+        time_limit: The time after which the search stops.
+        seed: One seed gives one result, unless `time_limit` cuts the search short.
+        progress: A function that is called with a line of text now and then.
 
     >>> placement = place(topologies.load("dgx-a100:8"), "gpt3-175b")
     >>> placement.job.describe(), placement.ranks[:3]

@@ -3,6 +3,9 @@
 import re
 from collections import defaultdict
 
+import numpy as np
+
+from synth.placement.jobs import Job
 from topologies.network import MAX_NODES, Network
 from topologies.readers import hostlist
 from topologies.support.errors import InputError, located, quoted
@@ -13,18 +16,21 @@ from topologies.support.pasted import cleaned
 _FORMAT = "synth-placement"
 
 
-def read_ranks(path: FilePath, network: Network) -> list[str]:
-    """A JSON list of ids, an object with one under "ranks", or ids as plain text."""
+def read_ranks(path: FilePath, network: Network, job: Job | None = None) -> list[str]:
+    """The ids in a file: a JSON list, an object with one under "ranks", or plain text.
+
+    If the object lists the "dimensions" of `job` in another order, its ranks are put in the job's.
+    """
     text = re.sub(r"(?m)^[^\S\n]*(?:#|//|sep=).*", "", cleaned(read_text(path)))
     with located(path):
-        names = _json(text) if text.lstrip().startswith(("[", "{")) else _plain(text, network)
+        names = _json(text, job) if text.lstrip().startswith(("[", "{")) else _plain(text, network)
         if not names:
             raise InputError("no rank is listed")
         return names
 
 
 def read_free(path: FilePath, network: Network) -> list[str]:
-    """The same, where a host's name stands for all its ranks."""
+    """The ids in a file of free ranks, where a host's name stands for all its ranks."""
     hosts = defaultdict(list)
     for node in network.ranks:
         hosts[network.hosts[node]].append(network.ids[node])
@@ -33,19 +39,28 @@ def read_free(path: FilePath, network: Network) -> list[str]:
     return [rank for name in listed for rank in ([name] if name in ranks else hosts.get(name, [name]))]
 
 
-def _json(text: str) -> list[str]:
-    names = decode_json(text)
+def _json(text: str, job: Job | None) -> list[str]:
+    names, dimensions = decode_json(text), None
     if isinstance(names, dict):
         require_format(names, _FORMAT)
         if "ranks" not in names:
             raise InputError(f'the key "ranks" is missing; found {quoted(list(names))}')
-        names = names["ranks"]
+        names, dimensions = names["ranks"], names.get("dimensions")
     if not isinstance(names, list):
         raise InputError(f'ranks: {quoted(names)} is not a list of ids, as in ["r0", "r1"]')
     for entry, name in enumerate(names):
         if not isinstance(name, str):
             raise InputError(f'entry {entry}: {quoted(name)} is not a rank\'s id, which is text such as "r0"')
-    return names
+    return _in_job_order(names, dimensions, job) if job and isinstance(dimensions, list) else names
+
+
+def _in_job_order(names: list[str], dimensions: list[object], job: Job) -> list[str]:
+    own = [{"name": name, "size": size} for name, size, _ in job.dimensions]
+    if len(names) != job.ranks or len(dimensions) != len(own) or any(axis not in dimensions for axis in own):
+        return names
+    axes = [dimensions.index(axis) for axis in own]
+    grid = np.array(names, object).reshape(np.array(job.shape)[np.argsort(axes)], order="F")
+    return list(grid.transpose(axes).ravel(order="F"))
 
 
 def _plain(text: str, network: Network) -> list[str]:

@@ -12,6 +12,7 @@ from synth.model.schedule import Schedule
 from synth.model.search_result import SearchResult
 from synth.placement import launch
 from synth.placement.jobs import Job
+from synth.placement.planning.device import accelerator_of
 from synth.placement.sbatch import sbatch_script
 from topologies.network import Network
 from topologies.support.files import FilePath, write_text
@@ -39,7 +40,7 @@ class Phase:
 
     @property
     def bound(self) -> float:
-        """For one run on these groups."""
+        """Seconds that no schedule beats, for one run on these groups."""
         return self.result.bound
 
     @property
@@ -49,14 +50,17 @@ class Phase:
 
     @property
     def bottleneck(self) -> str:
+        """What sets most of the bound, in words."""
         return self.result.proof.bottleneck
 
     @property
     def schedule(self) -> Schedule:
+        """The verified schedule of all groups."""
         return self.result.schedule
 
     @property
     def groups(self) -> list[list[str]]:
+        """The network ids of each group's ranks."""
         problem = self.schedule.problem
         return [[problem.network.ids[node] for node in group] for group in problem.groups.tolist()]
 
@@ -90,7 +94,7 @@ class Placement(SearchResult):
 
     @property
     def nccl(self) -> float | None:
-        """The same by NCCL's algorithms, where there is a profile and NCCL can run every phase."""
+        """Seconds an iteration by NCCL's algorithms, where there is a profile and NCCL runs every phase."""
         times = [phase.count * phase.nccl for phase in self.phases if phase.nccl is not None]
         return sum(times) if times and len(times) == len(self.phases) else None
 
@@ -103,7 +107,7 @@ class Placement(SearchResult):
             "ranks": list(self.ranks),
             "hosts": hosts,
             "devices": devices,
-            "dimensions": [{"name": one.name, "size": one.size} for one in self.job.dimensions],
+            "dimensions": [{"name": name, "size": size} for name, size, _ in self.job.dimensions],
             "cost": self.cost,
             "bound": self.bound,
             "nccl": self.nccl,
@@ -129,7 +133,9 @@ class Placement(SearchResult):
 
     def save_sbatch(self, path: FilePath) -> None:
         """Write a Slurm script for the placement's framework. The placement must be `consecutive`."""
-        write_text(path, sbatch_script(self.network, self.ranks, self.job.model))
+        write_text(
+            path, sbatch_script(self.network, self.ranks, self.job.model, accelerator_of(self.network))
+        )
 
     def save_jax(self, path: FilePath) -> None:
         """Write the axis names and the array of devices for `jax.sharding.Mesh`, as JSON."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from synth.placement.flags import flags
-from synth.placement.jobs.frameworks import Framework
+from synth.placement.flags import environment, flags
+from synth.placement.jobs.frameworks import Framework, runnable_on
 from synth.placement.jobs.transformer import Transformer
 from synth.placement.launch import devices_by_host, hosts_and_devices
+from topologies.accelerators import GPUS
 from topologies.network import Network
 from topologies.support.errors import InputError
 
@@ -19,6 +20,7 @@ _SCRIPT = """\
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node={gpus}
 #SBATCH --exclusive
+#SBATCH --mem=0
 # {framework} as {layout} on {ranks} GPUs. Submit it from the framework's folder:
 #   sbatch THIS-FILE {usage}
 set -eu
@@ -48,28 +50,29 @@ srun --kill-on-bad-exit=1 bash -c "$start" start \\
 """
 
 
-def sbatch_script(network: Network, ranks: Sequence[str], layout: Transformer | None) -> str:
+def sbatch_script(
+    network: Network, ranks: Sequence[str], layout: Transformer | None, accelerator: str | None
+) -> str:
+    """The script for `layout` on the network's `ranks`, whose GPU model is `accelerator` if it is known."""
     if layout is None or (framework := layout.framework) is None:
         raise InputError(
             "an sbatch script needs a job with a [model], and a framework: megatron or torchtitan"
         )
+    layout = runnable_on(layout, accelerator)
     if reason := framework.refusal(layout):
         raise InputError(f"{framework} would refuse {layout.degrees.describe()}: {reason}")
     if network.forwards[network.ranks].any():
         raise InputError("an sbatch script is for hosts of GPUs, and this network's ranks forward as TPUs do")
     devices = devices_by_host(network, ranks)
     everyone = zip(*hosts_and_devices(network, [network.ids[node] for node in network.ranks]), strict=True)
+    options = flags(layout, accelerator)
     if framework is Framework.MEGATRON:
-        usage, words = (
-            "[flags for the data, tokenizer, optimizer and the rest]",
-            ['"${PROGRAM:-pretrain_gpt.py}"', *flags(layout), '"$@"'],
-        )
-        # Megatron demands one connection for tensor and context parallelism, and several for its FSDP.
-        environment = "unset {}\n" if layout.zero > 1 else "export {}=1\n"
-        environment = environment.format("CUDA_DEVICE_MAX_CONNECTIONS")
+        usage = "[flags for the data, tokenizer, optimizer and the rest]"
+        words = ['"${PROGRAM:-pretrain_gpt.py}"', *options, '"$@"']
     else:
-        usage, environment = "--module MODULE --config CONFIG [other options]", ""
-        words = ["-m torchtitan.train", '"$@"', *flags(layout), f"activation-checkpoint:{layout.recompute}"]
+        usage = "--module MODULE --config CONFIG [other options]"
+        words = ["-m torchtitan.train", '"$@"', *options, f"activation-checkpoint:{layout.recompute}"]
+    has_multicast = accelerator in GPUS and GPUS[accelerator].in_switch and bool(network.multicast.any())
     return _SCRIPT.format(
         framework=framework,
         count=len(devices),
@@ -81,6 +84,6 @@ def sbatch_script(network: Network, ranks: Sequence[str], layout: Transformer | 
         hosts=" ".join(devices),
         devices=" ".join(",".join(map(str, own)) for own in devices.values()),
         first=next(iter(devices)),
-        environment=environment,
+        environment="".join(f"{line}\n" for line in environment(layout, has_multicast)),
         command=" \\\n    ".join(words),
     )

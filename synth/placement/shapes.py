@@ -75,11 +75,26 @@ def rank_shapes(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> list[Shape]:
-    """The ways to factor the job's ranks into its dimensions, best first. The arguments are `place`'s.
+    """The ways to factor the job's ranks into its dimensions, best first.
 
     A transformer keeps its batch and its other settings. Its shapes that cannot run come last, and on a known
     accelerator the order is that of `plan`. Elsewhere only communication counts, and a job that lists its
     traffic keeps each size and count.
+
+    Args:
+        network: The cluster.
+        job: What `load_job` takes or returns. An example that is too large is scaled down.
+        free: The ids of the ranks that the job may use. By default all.
+        consecutive: Keep the job ranks on each host consecutive, as torchrun needs.
+        framework: "megatron" or "torchtitan", whose groups, traffic and rules a transformer then has.
+        gamma: The time to add one byte. Times are seconds, or text with a unit.
+        overhead: The time to send one message.
+        step_time: The time added to each step of a schedule.
+        launch_time: The time added once to each collective.
+        profile: "nccl", a profile's file or a `Profile`, which gives the times that are not given.
+        time_limit: The time after which the search stops.
+        seed: One seed gives one result, unless `time_limit` cuts the search short.
+        progress: A function that is called with a line of text now and then.
     """
     costs = Costs.of(network, gamma, overhead, step_time, launch_time, profile)
     pool = checked_pool(network, free, consecutive, costs)
@@ -101,7 +116,7 @@ def rank_shapes(
     for done, (shape, search) in enumerate(
         sorted(sketches, key=lambda sketch: (*_standing(sketch[0]), sketch[0].estimate))
     ):
-        leaders = sorted(one.cost for one in shapes if one.cost is not None)[:_SYNTHESIZED]
+        leaders = sorted(other.cost for other in shapes if other.cost is not None)[:_SYNTHESIZED]
         behind = len(leaders) == _SYNTHESIZED and (any(_standing(shape)) or shape.estimate >= leaders[-1])
         if search is None or behind or (leaders and budget.expired):
             shapes.append(shape)
@@ -127,7 +142,8 @@ def _judge(network: Network, task: Task) -> tuple[Callable[[Shape], Shape], list
     """A function that adds the planner's verdict to a shape, and what that assumes."""
     if task.job.model is None:
         return lambda shape: shape, []
-    base, notes = planned_layout(task.job, None)
+    base, notes = planned_layout(task.job, None, accelerator_of(network))
+    notes += base.assumptions
     search = None
     if accelerator_of(network):
         device, of_device = device_of(network, None, None)
@@ -137,11 +153,11 @@ def _judge(network: Network, task: Task) -> tuple[Callable[[Shape], Shape], list
     def judged(shape: Shape) -> Shape:
         layout = replace(base, degrees=(shape.job.model or base).degrees)
         reason = (refusal := base.rules.refusal(layout)) and f"{base.rules}: {refusal}"
-        if search is None or (found := search.priced(layout)) is None:
+        if search is None or (priced := search.priced(layout)) is None:
             return replace(shape, reason=reason)
-        if (lacking := found.memory.needed - search.device.memory) > 0:
+        if (lacking := priced.memory.needed - search.device.memory) > 0:
             reason = f"lacks {gibibytes(lacking)} of memory"
-        return replace(shape, seconds=found.iteration.seconds, memory=found.memory.total, reason=reason)
+        return replace(shape, seconds=priced.iteration.seconds, memory=priced.memory.total, reason=reason)
 
     return judged, [note for note in notes if note not in task.job.assumptions]
 
@@ -169,12 +185,12 @@ def _reshaped(job: Job) -> Iterator[Job]:
                 yield replace(model.job(), assumptions=job.assumptions)
         return
     options = [
-        [one.size]
-        if any(traffic.sizes is not None for traffic in one.traffic)
-        else [size for size in factors if all(traffic.root < size for traffic in one.traffic)]
-        for one in job.dimensions
+        [own_size]
+        if any(traffic.sizes is not None for traffic in phases)
+        else [size for size in factors if all(traffic.root < size for traffic in phases)]
+        for _, own_size, phases in job.dimensions
     ]
     note = "each phase keeps its size and count in every shape; a [model] would derive them anew"
     for sizes in splits(job.ranks, options):
-        dimensions = tuple(one._replace(size=size) for one, size in zip(job.dimensions, sizes, strict=True))
+        dimensions = tuple(old._replace(size=size) for old, size in zip(job.dimensions, sizes, strict=True))
         yield replace(job, dimensions=dimensions, assumptions=(*job.assumptions, note))

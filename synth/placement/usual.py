@@ -41,18 +41,16 @@ def in_order(task: Task, slots: Ints, fastest_first: Sequence[int]) -> Ints:
 
 
 def numbering_warning(job: Job) -> str | None:
-    """Where Megatron, DeepSpeed and torchtitan would make other groups of the job's rank numbers."""
+    """A warning if a job lists its dimensions in an order that the frameworks do not use."""
     long = [d for d in _megatron_order(job) if job.shape[d] > 1]
     named = all(any(job.dimensions[d].name.strip().lower() in names for names in _MEGATRON) for d in long)
-    folded = job.model is not None and min(job.model.degrees.context, job.model.degrees.expert) > 1
-    if (job.model and job.model.framework) or not named or (long == sorted(long) and not folded):
+    if not named or long == sorted(long):
         return None
     own, theirs = (", ".join(job.dimensions[d].name for d in order) for order in (sorted(long), long))
-    cure = "--framework numbers the ranks as they do" if job.model else "List the dimensions in their order"
-    differ = "lay ep over cp" if own == theirs else f"use {theirs}"
     return (
-        f"the launch files number ranks in the order {own}, fastest first. Megatron, DeepSpeed and torchtitan"
-        f" {differ}, and would build other groups than those priced. {cure}"
+        f"the launch files number ranks in the job's own order {own}, fastest first. Megatron, DeepSpeed and"
+        f" torchtitan use {theirs}, and would build other groups than those priced. List the dimensions in"
+        " their order"
     )
 
 
@@ -64,7 +62,7 @@ def _megatron_place(dimension: Dimension) -> int:
     """An unknown name counts as pipeline parallelism if it sends like it, and else as data parallelism."""
     pipeline = any(traffic.collective == SENDRECV for traffic in dimension.traffic)
     known = (place for place, names in enumerate(_MEGATRON) if dimension.name.strip().lower() in names)
-    return next(known, len(_MEGATRON) - 2 + pipeline)
+    return next(known, len(_MEGATRON) - (1 if pipeline else 2))
 
 
 def _tiled(task: Task) -> Ints:

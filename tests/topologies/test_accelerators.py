@@ -40,6 +40,13 @@ def test_naming_the_accelerator_changes_no_link_of_a_built_in():
     assert cables(network) == cables(load("rail:2x2")) and assumed(network, "only names the A100")
 
 
+@pytest.mark.parametrize(
+    ("name", "mebibytes"), [("l40s", 46068), ("a40", 46068), ("h100", 81559), ("b200", 183359)]
+)
+def test_memory_is_what_nvidia_smi_reports(name, mebibytes):
+    assert ACCELERATORS[name].memory == mebibytes * 2**20
+
+
 def test_every_model_has_a_data_sheet():
     for model in ACCELERATORS.values():
         assert 20 < model.flops / model.memory_bandwidth < 600 and 2**33 < model.memory < 2**39

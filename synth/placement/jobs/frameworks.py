@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
+from topologies.accelerators import has_bf16
 from topologies.support.errors import InputError, quoted, suggestion
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ class Framework(StrEnum):
 
     @classmethod
     def parse(cls, name: object) -> Framework:
+        """The framework that a user's `name` means, such as "Megatron-LM"."""
         plain = str(name).strip().lower().replace("_", "-").removesuffix("-lm")
         if plain not in list(cls):
             hint = suggestion(plain, list(cls)) or f"; the frameworks are {' and '.join(cls)}"
@@ -54,6 +57,17 @@ class Framework(StrEnum):
         """Why the framework would not run this layout, if it would not."""
         own = _megatron if self is Framework.MEGATRON else _torchtitan
         return layout.misfit() or next(_either(layout), None) or next(own(layout), None)
+
+
+def runnable_on(layout: Transformer, accelerator: str | None) -> Transformer:
+    """`layout` without flash attention if `accelerator` has none. Raises `InputError` if it cannot run."""
+    if has_bf16(accelerator):
+        return layout
+    if layout.framework is Framework.TORCHTITAN:
+        raise InputError(
+            f"torchtitan trains in BF16, which the {str(accelerator).upper()} lacks: use --framework megatron"
+        )
+    return replace(layout, model=replace(layout.model, flash_attention=False))
 
 
 def _either(layout: Transformer) -> Iterator[str]:
@@ -104,6 +118,6 @@ def _torchtitan(layout: Transformer) -> Iterator[str]:
 
 def layers_per_stage(layout: Transformer) -> int | None:
     """The figure from which torchtitan arrives at this layout's number of stages, if there is one."""
-    stages, slots = layout.degrees.pipeline * layout.chunks, layout.model.layers + 2 * layout.uneven
+    stages, slots = layout.degrees.pipeline * layout.chunks, layout.model.layers + (2 if layout.uneven else 0)
     each = math.ceil(slots / stages)
     return each if math.ceil(slots / each) == stages else None

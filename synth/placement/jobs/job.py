@@ -53,7 +53,7 @@ class Traffic:
         """Its blocks in a group of `n` ranks."""
         sizes = self.sizes
         if self.collective == SENDRECV:
-            onward = np.eye(n, k=1) + self.wrap * np.eye(n, k=1 - n) * (n > 1)
+            onward = np.eye(n, k=1) + (self.wrap * np.eye(n, k=1 - n) if n > 1 else 0)
             sizes = self.size * (onward + onward.T)
         return (
             Pattern(self.kind, n, self.size, None, self.root) if sizes is None else Pattern.alltoallv(sizes)
@@ -69,9 +69,9 @@ class Dimension(NamedTuple):
     def weight(self) -> float:
         """The bytes that one rank sends in an iteration, roughly."""
         total = 0.0
-        for one in self.traffic:
-            twice = one.collective == SENDRECV or one.pattern(self.size).summed_to_all
-            total += one.count * one.size * (1 + twice)
+        for traffic in self.traffic:
+            twice = traffic.collective == SENDRECV or traffic.pattern(self.size).summed_to_all
+            total += traffic.count * traffic.size * (2 if twice else 1)
         return total * (self.size - 1) / self.size
 
 

@@ -3,26 +3,76 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, fields, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
-from topologies.support.errors import InputError
-from topologies.support.fields import Fields
+from topologies.support.errors import InputError, located
+from topologies.support.fields import Fields, require_whole
 
 MAX_LAYERS = 10_000
+KEYS = (
+    *("config", "layers", "hidden", "heads", "query_width", "key_width", "latent_attention", "feedforward"),
+    *("gated", "vocabulary", "tied", "dropout", "flash_attention", "sequence", "batch", "microbatch"),
+    *("parameters", "other_parameters", "element_bytes", "gradient_bytes", "dispatch_bytes"),
+    *("experts", "top_k", "expert_layers", "expert_feedforward", "shared_feedforward", "expert_parameters"),
+)
 _HEAD_WIDTH = 128
-_MISMATCH = 0.02
+_MISMATCH = 0.02  # between `parameters` and the widths, above which the user is told
+
+
+class LatentAttention(NamedTuple):
+    """The widths of DeepSeek's multi-head latent attention (arXiv 2405.04434), named as in its config."""
+
+    q_lora_rank: int  # 0 if the queries are not compressed
+    kv_lora_rank: int
+    qk_nope_head_dim: int
+    qk_rope_head_dim: int
+    v_head_dim: int
+
+    def width(self, heads: int) -> int:
+        """The mean of the queries' width and the values', which gives the FLOPs of attention."""
+        return heads * (self.qk_nope_head_dim + self.qk_rope_head_dim + self.v_head_dim) // 2
+
+    def parameters(self, hidden: int, heads: int) -> int:
+        """The parameters of one layer's attention."""
+        query_rank, key_rank, plain, rotary, value = self
+        query_width = heads * (plain + rotary)
+        queries = query_rank * (hidden + query_width) if query_rank else hidden * query_width
+        keys_and_values = hidden * (key_rank + rotary) + key_rank * heads * (plain + value)
+        return queries + keys_and_values + heads * value * hidden
+
+
+class Layer(NamedTuple):
+    """One layer, or the mean of several. Widths are over all heads, and 0 for a block that it lacks."""
+
+    query_width: float
+    key_width: float
+    feedforward: float  # the inner width that every token passes: dense, or of the shared experts
+    sparse: float  # 1 if it has experts
+    blocks: float  # of attention and of that feed-forward network: 0, 1 or 2
+    parameters: float  # outside the experts, as its widths give them
+
+    @classmethod
+    def mean(cls, layers: Sequence[Layer]) -> Layer:
+        return cls._make(sum(column) / len(layers) for column in zip(*layers, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Widths are over all heads. `stated` has the keys that the user gave, and the others are inferred."""
+    """The fields are the keys of [model], which docs/reference/jobs.md explains.
 
-    layers: int
+    `stack` lists the layers. Where those differ, `key_width` and `feedforward` are the greatest common
+    divisors of their widths. `stated` has the keys that the user gave, and the others are inferred.
+    """
+
+    stack: tuple[Layer, ...]
     hidden: int
     heads: int
     query_width: int
     key_width: int
+    latent_attention: LatentAttention | None
     feedforward: int
     gated: bool
     vocabulary: int
@@ -32,11 +82,11 @@ class Model:
     sequence: int
     batch: int
     parameters: float
+    other_parameters: float
     element_bytes: float
     gradient_bytes: float
     experts: int
     top_k: int
-    expert_layers: int
     expert_feedforward: int
     shared_feedforward: int
     expert_parameters: float
@@ -44,53 +94,68 @@ class Model:
     stated: frozenset[str]
 
     @property
+    def layers(self) -> int:
+        return len(self.stack)
+
+    @cached_property
+    def mean(self) -> Layer:
+        return Layer.mean(self.stack)
+
+    @cached_property
+    def largest(self) -> Layer:
+        """The layer with the most parameters."""
+        return max(self.stack, key=lambda layer: sum(self.parameters_of(layer)))
+
+    @property
     def key_heads(self) -> int:
         return max(1, self.heads * self.key_width // self.query_width)
 
     @property
     def matrices(self) -> int:
-        """In one feed-forward network."""
-        return 2 + self.gated
-
-    @property
-    def sparse(self) -> float:
-        """The share of the layers that have experts."""
-        return self.expert_layers / self.layers
-
-    @property
-    def dense_feedforward(self) -> float:
-        """The width that every token passes, as a mean over the layers."""
-        return (1 - self.sparse) * self.feedforward + self.sparse * self.shared_feedforward
+        """The matrices of one feed-forward network."""
+        return 3 if self.gated else 2
 
     @property
     def embeddings(self) -> int:
         """The parameters of the input and output tables."""
-        return self.vocabulary * self.hidden * (2 - self.tied)
-
-    @property
-    def layer_by_shape(self) -> float:
-        """One layer's parameters outside the experts, as its widths give them."""
-        attention = 2 * (self.query_width + self.key_width)
-        return self.hidden * (attention + self.matrices * self.dense_feedforward)
+        return self.vocabulary * self.hidden * (1 if self.tied else 2)
 
     @property
     def by_shape(self) -> float:
-        return self.layers * self.layer_by_shape + self.expert_parameters + self.embeddings
+        """The parameters that the widths give."""
+        in_layers = self.layers * self.mean.parameters + self.expert_parameters
+        return in_layers + self.embeddings + self.other_parameters
 
-    @cached_property
-    def layer_parameters(self) -> float:
-        """The same as `parameters` gives them, which holds where the two differ."""
-        return (self.parameters - self.expert_parameters - self.embeddings) / self.layers
+    def parameters_of(self, layer: Layer) -> tuple[float, float]:
+        """The parameters of `layer` outside its experts, and in them.
 
-    @cached_property
+        What `parameters` has beyond the widths and the embeddings is shared evenly among the layers.
+        """
+        mean_dense = (self.parameters - self.expert_parameters - self.embeddings) / self.layers
+        in_experts = layer.sparse and layer.sparse * self.expert_parameters / (self.mean.sparse * self.layers)
+        return max(0.0, mean_dense + layer.parameters - self.mean.parameters), in_experts
+
+    def active_parameters(self, layer: Layer) -> float:
+        """The parameters of `layer` that one token passes."""
+        dense, in_experts = self.parameters_of(layer)
+        return dense + in_experts * self.top_k / self.experts
+
+    def inner_width(self, layer: Layer) -> float:
+        """The feed-forward width that one token passes in `layer`, with that of its experts."""
+        return layer.feedforward + layer.sparse * self.top_k * self.expert_feedforward
+
+    def layer_flops(self, layer: Layer) -> float:
+        """The FLOPs of one token's way through `layer` and back, with attention unmasked."""
+        return 6 * (self.active_parameters(layer) + 2 * layer.query_width * self.sequence)
+
+    @property
     def flops(self) -> float:
         """The model FLOPs of an iteration, as MFU counts them (arXiv 2204.02311, appendix B)."""
-        active = self.layers * self.layer_parameters + self.expert_parameters * self.top_k / self.experts
-        attention = 2 * self.layers * self.query_width * self.sequence
-        return 6 * (active + self.vocabulary * self.hidden + attention) * self.batch * self.sequence
+        per_token = self.layers * self.layer_flops(self.mean) + 6 * self.vocabulary * self.hidden
+        return per_token * self.batch * self.sequence
 
     def guesses(self) -> list[str]:
-        """What memory and time depend on and the file does not say."""
+        """Sentences on what memory and time depend on and the file does not say."""
         defaults = {
             "heads": self.heads,
             "feedforward": self.feedforward,
@@ -111,54 +176,80 @@ class Model:
         return texts
 
 
-KEYS = (*(field.name for field in fields(Model)[:-1]), "microbatch", "config")
-
-
 def read_model(table: Fields) -> Model:
-    """Where the table is silent, `gated` and `tied` are whatever best explains its `parameters`."""
-    usual = table.whole("feedforward", 4 * table.whole("hidden")) != 4 * table.whole("hidden")
-    usual = table.of(bool, "gated", usual)
-    free = "feedforward" in table.table
+    """Where `table` is silent, `gated` and `tied` are whatever best explains its `parameters`."""
+    _require_at_most("layers", table.whole("layers"), "the limit", MAX_LAYERS)
+    ungated_width = 4 * table.whole("hidden")
+    usual = table.of(bool, "gated", table.get("feedforward", ungated_width) != ungated_width)
     shapes = [
         _shaped(table, table.of(bool, "gated", gated), table.of(bool, "tied", tied))
-        for gated in (usual, not usual)[: 1 + free]
+        for gated in ((usual, not usual) if "feedforward" in table.table else (usual,))
         for tied in (not gated, gated)
     ]
     counted = table.number("parameters", shapes[0].by_shape)
-    shape = min(shapes, key=lambda one: round(abs(one.by_shape / counted - 1) / (_MISMATCH / 4)))
-    model = replace(shape, parameters=counted)
-    if model.layer_parameters <= 0:
+    likeliest = min(shapes, key=lambda shape: round(abs(shape.by_shape / counted - 1) / (_MISMATCH / 4)))
+    model = replace(likeliest, parameters=counted)
+    if counted <= model.expert_parameters + model.embeddings:
         raise InputError(
             f"expert_parameters = {model.expert_parameters:g} and {model.embeddings:g} in embeddings must be"
             f" less than all parameters, {counted:g}"
         )
-    for key, part, whole, total in (
-        ("top_k", model.top_k, "experts", model.experts),
-        ("expert_layers", table.whole("expert_layers", 1), "layers", model.layers),
-        ("layers", model.layers, "the limit", MAX_LAYERS),
-    ):
-        if part > total:
-            raise InputError(f"{key} = {part} is more than {whole} = {total}")
+    _require_at_most("top_k", model.top_k, "experts", model.experts)
+    if "heads" in model.stated and not model.latent_attention:
+        _require_whole_heads(model)
     return model
 
 
+def _require_at_most(key: str, value: int, limit_key: str, limit: int) -> None:
+    if value > limit:
+        raise InputError(f"{key} = {value} is more than {limit_key} = {limit}")
+
+
+def _require_whole_heads(model: Model) -> None:
+    head_width, remainder = divmod(model.query_width, model.heads)
+    if remainder:
+        raise InputError(f"heads = {model.heads} does not divide the queries' width, {model.query_width}")
+    if model.key_width % head_width or model.query_width % model.key_width:
+        raise InputError(
+            f"key_width = {model.key_width} must be whole heads of {head_width}, in a number that divides"
+            f" heads = {model.heads}"
+        )
+
+
 def _shaped(table: Fields, gated: bool, tied: bool) -> Model:
+    """The model with these two choices, and as yet without its `parameters`."""
     layers, hidden, experts = table.whole("layers"), table.whole("hidden"), table.whole("experts", 1)
-    element, dense = table.number("element_bytes", 2), experts == 1
-    query, feedforward = table.whole("query_width", hidden), table.whole("feedforward", 4 * hidden)
-    expert_layers = 0 if dense else table.whole("expert_layers", layers)
-    per_width = expert_layers * experts * (2 + gated) * hidden
-    width = feedforward
-    if not dense and "feedforward" not in table.table and "expert_feedforward" not in table.table:
-        width = math.ceil(table.number("expert_parameters") / per_width)
-    width = table.whole("expert_feedforward", width)
+    matrices, element_bytes = 3 if gated else 2, table.number("element_bytes", 2)
+    latent = _latent_attention(table)
+    query_width = table.whole("query_width", latent.width(table.whole("heads")) if latent else hidden)
+    heads = table.whole("heads", query_width // math.gcd(query_width, _HEAD_WIDTH))
+    key_widths = _by_layer(table, "key_width", query_width)
+    feedforwards = _by_layer(table, "feedforward", 4 * hidden)
+    with_experts = _expert_layers(table) if experts > 1 else set()
+    shared_width = table.whole("shared_feedforward", 0, zero=True)
+
+    def layer(number: int) -> Layer:
+        keys, inner = key_widths[number], shared_width if number in with_experts else feedforwards[number]
+        queries = query_width if keys else 0
+        attention = latent.parameters(hidden, heads) if latent and keys else 2 * hidden * (queries + keys)
+        blocks = sum(1 for width in (keys, inner) if width)
+        parameters = attention + matrices * hidden * inner
+        return Layer(queries, keys, inner, int(number in with_experts), blocks, parameters)
+
+    parameters_a_width = len(with_experts) * experts * matrices * hidden
+    expert_width = max(feedforwards)
+    if with_experts and not {"feedforward", "expert_feedforward"} & table.table.keys():
+        expert_width = math.ceil(table.number("expert_parameters") / parameters_a_width)
+    expert_width = table.whole("expert_feedforward", expert_width)
+    in_experts = table.number("expert_parameters", parameters_a_width * expert_width, zero=True)
     return Model(
-        layers=layers,
+        stack=tuple(map(layer, range(layers))),
         hidden=hidden,
-        heads=table.whole("heads", query // math.gcd(query, _HEAD_WIDTH)),
-        query_width=query,
-        key_width=table.whole("key_width", query),
-        feedforward=feedforward,
+        heads=heads,
+        query_width=query_width,
+        key_width=math.gcd(*key_widths),
+        latent_attention=latent,
+        feedforward=math.gcd(*feedforwards),
         gated=gated,
         vocabulary=table.whole("vocabulary", 0, zero=True),
         tied=tied,
@@ -167,14 +258,46 @@ def _shaped(table: Fields, gated: bool, tied: bool) -> Model:
         sequence=table.whole("sequence"),
         batch=table.whole("batch"),
         parameters=0,
-        element_bytes=element,
-        gradient_bytes=table.number("gradient_bytes", element),
+        other_parameters=table.number("other_parameters", 0, zero=True),
+        element_bytes=element_bytes,
+        gradient_bytes=table.number("gradient_bytes", element_bytes),
         experts=experts,
-        top_k=table.whole("top_k", 1 if dense else None),
-        expert_layers=expert_layers,
-        expert_feedforward=width,
-        shared_feedforward=table.whole("shared_feedforward", 0, zero=True),
-        expert_parameters=table.number("expert_parameters", per_width * width, zero=True) * (not dense),
-        dispatch_bytes=table.number("dispatch_bytes", element),
+        top_k=table.whole("top_k", None if with_experts else 1),
+        expert_feedforward=expert_width,
+        shared_feedforward=shared_width,
+        expert_parameters=in_experts if with_experts else 0,
+        dispatch_bytes=table.number("dispatch_bytes", element_bytes),
         stated=frozenset(table.table),
     )
+
+
+def _by_layer(table: Fields, key: str, default: int) -> list[int]:
+    """A width for each layer, from one number or from a list."""
+    layers, widths = table.whole("layers"), table.get(key, default)
+    if not isinstance(widths, list):
+        return [table.whole(key, default)] * layers
+    widths = [require_whole(key, width, 0) for width in widths]
+    if len(widths) != layers or not any(widths):
+        raise InputError(f"{key}: a list must have a width for each of the {layers} layers, not all 0")
+    return widths
+
+
+def _expert_layers(table: Fields) -> set[int]:
+    """The numbers of the layers that have experts: those that are listed, or a count of the last ones."""
+    layers = table.whole("layers")
+    if isinstance(listed := table.get("expert_layers", layers), list):
+        if not listed:
+            raise InputError("expert_layers: the list is empty, although there are experts")
+        return {require_whole("expert_layers", number, 0, layers - 1) for number in listed}
+    count = table.whole("expert_layers", layers)
+    _require_at_most("expert_layers", count, "layers", layers)
+    return set(range(layers - count, layers))
+
+
+def _latent_attention(table: Fields) -> LatentAttention | None:
+    if "latent_attention" not in table.table:
+        return None
+    with located("latent_attention"):
+        widths = Fields(table.get("latent_attention"), LatentAttention._fields)
+        query_rank = widths.whole("q_lora_rank", 0, zero=True)
+        return LatentAttention(query_rank, *map(widths.whole, LatentAttention._fields[1:]))

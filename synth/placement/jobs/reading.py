@@ -1,7 +1,11 @@
 """Job files, and the examples that ship with the package."""
 
+import gzip
 import os
+import re
 import tomllib
+import zlib
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,6 +29,11 @@ MAX_DIMENSIONS = 16
 MAX_PHASES = 64
 _MAX_BYTES = 16 * 2**20
 _FORMAT = "synth-job"
+_SNIFFED_FILES, _SNIFFED_BYTES = 16, 2**16
+_TRACE = re.compile(  # PyTorch's profiler and flight recorder, NCCL's log and inspector, and Chakra
+    rb'"(traceEvents|deviceProperties|distributedInfo|coll_perf)"|"ph": ?"|pg_config|collective_seq_id'
+    rb"|NCCL INFO|is_cpu_op|comm_type"
+)
 _SECTIONS = {"dimension": (), "model": ("parallel",), "recommender": ("table",)}
 _COMMON = ("format", "version", "name", "description")
 
@@ -32,19 +41,22 @@ _COMMON = ("format", "version", "name", "description")
 def load_job(
     source: FilePath, *, ranks: int | None = None, batch: int | None = None, sequence: int | None = None
 ) -> Job:
-    """The job in a TOML file or a Hugging Face `config.json`, or the example of this name.
+    """Read a job.
 
-    `ranks` scales a job that is derived from a model to that many ranks. `batch` and `sequence` take the
-    place of a transformer's own.
+    Args:
+        source: A TOML file, a Hugging Face `config.json` or its folder, or the name of an example.
+        ranks: The number of ranks to scale the job to, if it is derived from a model.
+        batch: The sequences in an iteration, in place of a transformer's own.
+        sequence: The tokens in a sequence, in place of a transformer's own.
 
     >>> load_job("llama3-405b", ranks=512).describe()
-    'tp 8 x pp 16 x dp 4'
+    'tp 8 x dp 4 x pp 16'
     """
     return _read_job(source, ranks, Budget(), _given(batch, sequence))
 
 
 def load_model(source: FilePath, batch: int | None, sequence: int | None) -> Job:
-    """The same for a search among layouts: if the job's own no longer divides the model, it is dropped."""
+    """A job for a search among layouts. Its own layout is dropped if that does not divide the model."""
     return _read_job(source, None, Budget(), _given(batch, sequence), loose=True)
 
 
@@ -78,6 +90,7 @@ def _read_job(
         raise InputError(f"{source}: no such job file or example{hint}")
     path = EXAMPLES[str(source).lower()] if _is_example(source) else Path(source)
     path = _config_in(path)
+    _refuse_trace(path)
     text = read_text(path, _MAX_BYTES)
     with located(source):
         document: dict[str, Any] = {"model": {"config": path.name}} if _is_json(path, text) else _toml(text)
@@ -93,6 +106,27 @@ def _read_job(
 def _config_in(path: Path) -> Path:
     """A model's folder stands for its config."""
     return path / "config.json" if (path / "config.json").is_file() else path
+
+
+def _refuse_trace(path: Path) -> None:
+    """Say so if `path` is a profiler's trace, a flight recorder's dump, NCCL's log, or a folder of them."""
+    if not (path.is_file() or path.is_dir()):  # a pipe can be read only once
+        return
+    files = (
+        sorted(entry for entry in path.iterdir() if entry.is_file())[:_SNIFFED_FILES]
+        if path.is_dir()
+        else [path]
+    )
+    for file in files:
+        start = b""
+        with suppress(OSError, EOFError, zlib.error), open(file, "rb") as raw:
+            is_packed = raw.peek(2).startswith(b"\x1f\x8b")
+            start = (gzip.GzipFile(fileobj=raw) if is_packed else raw).read(_SNIFFED_BYTES)
+        if _TRACE.search(start) and not file.name.endswith(".toml"):
+            raise InputError(
+                f"{path}: this is a trace of a run, and traces cannot be read as jobs. List its collectives"
+                " under [[dimension]] in a TOML file, or give the model's config.json"
+            )
 
 
 def _is_json(path: Path, text: str) -> bool:
@@ -112,6 +146,7 @@ def _with_config(table: dict[str, Any], path: Path, text: str) -> tuple[dict[str
     """A [model] table over the keys of the config that it names, if any, and what that assumes."""
     if "config" not in table:
         return table, []
+    layers = Fields(table, table).whole("layers") if "layers" in table else None
     if _is_json(path, text):
         keys, notes = read_config(text)
     else:
@@ -119,7 +154,7 @@ def _with_config(table: dict[str, Any], path: Path, text: str) -> tuple[dict[str
             path = _config_in(path.parent / Fields(table, table).of(str, "config"))
             text = read_text(path, _MAX_BYTES)
             with located(path):
-                keys, notes = read_config(text)
+                keys, notes = read_config(text, layers)
     keys |= table
     keys.setdefault("batch", usual_batch(Fields(keys, keys).whole("sequence")))
     notes += [f"{key} = {keys[key]} (--{key})" for key in ("sequence", "batch") if key not in table]
@@ -135,8 +170,8 @@ def _parse(document: dict[str, object], ranks: int | None, budget: Budget, loose
     Fields(document, [*_SECTIONS, "parallel", "table", *_COMMON])
     kinds = [kind for kind in _SECTIONS if kind in document]
     if len(kinds) != 1:
-        found = " and ".join(kinds) or "none"
-        raise InputError(f"a job has one of [[dimension]], [model] and [recommender]; found {found}")
+        given = " and ".join(kinds) or "none"
+        raise InputError(f"a job has one of [[dimension]], [model] and [recommender]; found {given}")
     file = Fields(document, [*kinds, *_SECTIONS[kinds[0]], *_COMMON])
     require_format(document, _FORMAT)
     if "recommender" in kinds:

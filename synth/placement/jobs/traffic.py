@@ -45,29 +45,33 @@ class Flow(NamedTuple):
 
 
 def flows(layout: Transformer) -> list[Flow]:
-    """Those of a rank with the mean number of layers."""
+    """What a rank with the mean share of the layers sends in an iteration."""
     model, (t, c, e, p, _) = layout.model, layout.degrees
-    found = [*_tensor(layout)] if t > 1 else []
+    sent = [*_tensor(layout)] if t > 1 else []
     if c > 1:
-        found += _context(layout)
+        sent += _context(layout)
     if e > 1:
-        found += _expert(layout)
+        sent += _expert(layout)
     if p > 1:
         size, v = layout.activation_bytes / (t if layout.scatter or layout.sequence else 1), layout.chunks
         behind = Behind.FORWARD if v > 1 else Behind.NOTHING
-        found.append(Flow("pp", SENDRECV, size, layout.microbatches * v, behind, wrap=1 - 1 / v))
-    apart = model.expert_parameters * (e > 1)  # without expert ranks, the experts are summed with the rest
-    found += _gradients(layout, "dp", (model.parameters - apart) / (t * p))
-    found += _gradients(layout, "edp", apart / (layout.rules.expert_slices(layout.degrees) * e * p))
-    return [flow for flow in found if flow.count]
+        sent.append(Flow("pp", SENDRECV, size, layout.microbatches * v, behind, wrap=1 - 1 / v))
+    # Without expert ranks, the experts' gradients are summed with the rest.
+    apart = model.expert_parameters if e > 1 else 0
+    sent += _gradients(layout, "dp", (model.parameters - apart) / (t * p))
+    sent += _gradients(layout, "edp", apart / (layout.rules.expert_slices(layout.degrees) * e * p))
+    return [flow for flow in sent if flow.count]
+
+
+def _forward_passes(layout: Transformer) -> int:
+    return 2 if layout.recompute == "full" else 1
 
 
 def _tensor(layout: Transformer) -> Iterator[Flow]:
     """Each block of a layer, attention or feed-forward, sums once in each forward and backward pass."""
     model, size, megatron = layout.model, layout.activation_bytes, layout.rules is Framework.MEGATRON
-    forwards = 1 + (layout.recompute == "full")
-    blocks = layout.passes * (2 - model.sparse * (not model.shared_feedforward))
-    routed = layout.passes * model.sparse * (layout.rules.expert_slices(layout.degrees) > 1)
+    forwards, blocks = _forward_passes(layout), layout.passes * model.mean.blocks
+    routed = layout.passes * model.mean.sparse if layout.rules.expert_slices(layout.degrees) > 1 else 0
     hidden = Behind.MATRICES if layout.overlap and layout.sequence else Behind.NOTHING
     backward = Behind.WEIGHT_GRADIENTS if megatron and hidden is Behind.NOTHING else hidden
     if not layout.sequence:
@@ -75,9 +79,9 @@ def _tensor(layout: Transformer) -> Iterator[Flow]:
         yield Flow("tp", "allreduce", size, blocks + routed, backward)
         return
     # Megatron keeps only a rank's share of a block's input, and gathers it again for the weights' gradient.
-    again = megatron or layout.recompute == "selective"
     yield Flow("tp", "allgather", size, blocks * (forwards + 1), hidden)
-    yield Flow("tp", "allgather", size, blocks * again, backward)
+    if megatron or layout.recompute == "selective":
+        yield Flow("tp", "allgather", size, blocks, backward)
     yield Flow("tp", "reducescatter", size, blocks * forwards, hidden)
     yield Flow("tp", "reducescatter", size, blocks, backward)
     for name in "allgather", "reducescatter":
@@ -87,17 +91,20 @@ def _tensor(layout: Transformer) -> Iterator[Flow]:
 def _context(layout: Transformer) -> Iterator[Flow]:
     """Megatron passes keys and values round a ring during attention, and so again in the backward pass."""
     model, ring = layout.model, layout.framework is Framework.MEGATRON
-    width = max(model.key_width / layout.degrees.tensor, model.key_width / model.key_heads * ring)
+    width = model.mean.key_width / (
+        min(layout.degrees.tensor, model.key_heads) if ring else layout.degrees.tensor
+    )
     size = 2 * model.element_bytes * layout.microbatch * model.sequence * width
     behind = Behind.ATTENTION if ring else Behind.NOTHING
-    yield Flow("cp", "allgather", size, layout.passes * (1 + ring + (layout.recompute != "none")), behind)
+    gathers = (2 if ring else 1) + (0 if layout.recompute == "none" else 1)
+    yield Flow("cp", "allgather", size, layout.passes * gathers, behind)
     yield Flow("cp", "reducescatter", size, layout.passes, behind)
 
 
 def _expert(layout: Transformer) -> Iterator[Flow]:
     model = layout.model
     elements = model.top_k * layout.tokens * model.hidden / (layout.degrees.tensor if layout.sequence else 1)
-    count = layout.passes * model.sparse * (2 + (layout.recompute == "full"))
+    count = layout.passes * model.mean.sparse * (_forward_passes(layout) + 1)
     yield Flow("ep", "alltoall", model.dispatch_bytes * elements, count)
     yield Flow("ep", "alltoall", model.element_bytes * elements, count)
 

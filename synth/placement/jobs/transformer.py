@@ -6,11 +6,12 @@ import functools
 import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import NamedTuple
 
 from synth.placement.jobs.frameworks import Framework
 from synth.placement.jobs.job import Dimension, Job, Span, Traffic
-from synth.placement.jobs.model import KEYS, Model, read_model
+from synth.placement.jobs.model import KEYS, Layer, Model, read_model
 from synth.placement.jobs.traffic import flows
 from topologies.support.errors import InputError, located, quoted
 from topologies.support.fields import Fields
@@ -18,7 +19,7 @@ from topologies.support.fields import Fields
 RECOMPUTE = ("none", "selective", "full")
 _OPTIONS = ("sequence", "recompute", "interleave", "scatter", "zero", "overlap", "framework")
 _NAMES = ("tp", "cp", "ep", "pp", "dp")
-_FRAMEWORK_ORDER = ("tp", "cp", "ep", "dp", "pp")
+_ORDER = ("tp", "cp", "ep", "dp", "pp")  # of the ranks, fastest first, as in Megatron-LM and torchtitan
 _ACROSS = {"dp": ("cp", "ep", "dp"), "edp": ("cp", "dp")}
 _FP32 = 4
 
@@ -41,14 +42,27 @@ class Degrees(NamedTuple):
     def ranks(self) -> int:
         return math.prod(self)
 
+    @property
+    def is_folded(self) -> bool:
+        """Whether a framework would lay expert ranks over context ranks."""
+        return self.context > 1 and self.expert > 1
+
     def describe(self) -> str:
         sizes = dict(zip(_NAMES, self, strict=True))
-        return " x ".join(f"{name} {sizes[name]}" for name in _FRAMEWORK_ORDER if sizes[name] > 1) or "dp 1"
+        return " x ".join(f"{name} {sizes[name]}" for name in _ORDER if sizes[name] > 1) or "dp 1"
+
+
+class RankLayers(NamedTuple):
+    """The layers on one pipeline rank: how many, their mean, and their FLOPs in mean layers of the model."""
+
+    layers: int
+    mean: Layer
+    load: float
 
 
 @dataclass(frozen=True)
 class Transformer:
-    """The fields are the keys of [parallel]. With a `framework`, ranks and groups are as it makes them."""
+    """The fields are the keys of [parallel]. A `framework` forms groups and sums gradients its own way."""
 
     model: Model
     degrees: Degrees
@@ -77,18 +91,21 @@ class Transformer:
 
     @property
     def tokens(self) -> float:
-        """Of one microbatch, on one context rank."""
+        """The tokens of one microbatch on one context rank."""
         return self.microbatch * self.model.sequence / self.degrees.context
 
     @property
     def activation_bytes(self) -> float:
+        """The bytes that one microbatch carries from a layer to the next, on one context rank."""
         return self.model.element_bytes * self.tokens * self.model.hidden
 
     @property
     def gradient_bytes(self) -> float:
-        """Both frameworks sum in FP32, and only Megatron can be told not to."""
-        told = "gradient_bytes" in self.model.stated and self.framework is Framework.MEGATRON
-        return self.model.gradient_bytes if told or self.framework is None else _FP32
+        """The bytes of one gradient. Only Megatron can be told what they should be."""
+        told = "gradient_bytes" in self.model.stated
+        if self.framework is None or (self.framework is Framework.MEGATRON and (told or self.zero > 1)):
+            return self.model.gradient_bytes
+        return _FP32
 
     @property
     def chunks(self) -> int:
@@ -97,6 +114,7 @@ class Transformer:
 
     @property
     def uneven(self) -> bool:
+        """Whether the stages differ in their numbers of layers."""
         return self.model.layers % (self.degrees.pipeline * self.chunks) > 0
 
     @property
@@ -105,9 +123,9 @@ class Transformer:
         return _split(self.model.layers, self.degrees.pipeline * self.chunks)
 
     @property
-    def rank_layers(self) -> tuple[int, ...]:
+    def rank_layers(self) -> tuple[RankLayers, ...]:
         """The layers on each pipeline rank."""
-        return _by_rank(self.model.layers, self.degrees.pipeline, self.chunks)
+        return _by_rank(self.model, self.degrees.pipeline, self.chunks)
 
     def scaled(self, ranks: int) -> Transformer:
         """On another number of ranks, with the same batch for each replica.
@@ -126,7 +144,7 @@ class Transformer:
         """Why the model cannot be divided by these degrees, if it cannot."""
         model, degrees = self.model, self.degrees
         for key, total, what, parts in (
-            ("heads", model.heads * ("heads" in model.stated), "tensor", degrees.tensor),
+            ("heads", model.heads if "heads" in model.stated else 0, "tensor", degrees.tensor),
             ("hidden", model.hidden, "tensor", degrees.tensor),
             ("sequence", model.sequence, "context", degrees.context),
             ("experts", model.experts, "expert", degrees.expert),
@@ -139,8 +157,9 @@ class Transformer:
         return None
 
     def job(self) -> Job:
+        """The grid of dimensions, with the traffic of an iteration."""
         sizes = dict(zip(_NAMES, self.degrees, strict=True))
-        order = [name for name in (_FRAMEWORK_ORDER if self.framework else _NAMES) if sizes[name] > 1]
+        order = [name for name in _ORDER if sizes[name] > 1]
         axes = {
             name: (math.prod(sizes[inner] for inner in order[:place]), sizes[name])
             for place, name in enumerate(order)
@@ -160,12 +179,12 @@ class Transformer:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        """What its traffic takes for granted."""
-        if self.framework:
-            changed = self.gradient_bytes != self.model.gradient_bytes
-            return (f"{self.framework} keeps and sums gradients in FP32",) * changed
-        note = f"ZeRO stage {self.zero} sums gradients in every microbatch, as DeepSpeed and Megatron-FSDP do"
-        return (note,) * (self.zero > 1)
+        """Sentences on what its traffic takes for granted."""
+        if self.gradient_bytes != self.model.gradient_bytes:
+            return (f"{self.framework} keeps and sums gradients in FP32",)
+        if self.zero > 1 and not self.framework:
+            return (f"ZeRO stage {self.zero} sums gradients in every microbatch, as DeepSpeed and FSDP do",)
+        return ()
 
 
 @functools.cache
@@ -176,13 +195,21 @@ def _split(layers: int, stages: int) -> tuple[int, ...]:
     each, extra = divmod(layers + 2, stages)
     if not each:
         return (1,) * layers + (0,) * (stages - layers)
-    return tuple(each + (stage < extra) - (stage in (0, stages - 1)) for stage in range(stages))
+    counts = [each + 1] * extra + [each] * (stages - extra)
+    return (counts[0] - 1, *counts[1:-1], counts[-1] - 1)
 
 
-@functools.cache
-def _by_rank(layers: int, ranks: int, chunks: int) -> tuple[int, ...]:
-    stages = _split(layers, ranks * min(chunks, layers))
-    return tuple(sum(stages[rank::ranks]) for rank in range(ranks))
+@functools.lru_cache(maxsize=1024)
+def _by_rank(model: Model, ranks: int, chunks: int) -> tuple[RankLayers, ...]:
+    stacks: list[list[Layer]] = [[] for _ in range(ranks)]
+    remaining = iter(model.stack)
+    for stage, count in enumerate(_split(model.layers, ranks * min(chunks, model.layers))):
+        stacks[stage % ranks] += islice(remaining, count)
+    means = [Layer.mean(stack) if stack else model.mean for stack in stacks]
+    return tuple(
+        RankLayers(len(stack), mean, len(stack) * model.layer_flops(mean) / model.layer_flops(model.mean))
+        for stack, mean in zip(stacks, means, strict=True)
+    )
 
 
 def read_transformer(model_table: object, parallel_table: object) -> Transformer:

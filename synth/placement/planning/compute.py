@@ -39,7 +39,7 @@ class Pass(NamedTuple):
 
 
 class Work(NamedTuple):
-    """One microbatch in the mean layer, and in the output layer with its loss."""
+    """Seconds for one microbatch in the mean layer, and in the `output` layer with its loss."""
 
     matrices: Pass
     attention: Pass
@@ -55,19 +55,21 @@ class Work(NamedTuple):
 
 
 def work(layout: Transformer, device: Device) -> Work:
+    """The seconds that `device` computes on one microbatch of `layout`."""
     model, t, tokens = layout.model, layout.degrees.tensor, layout.tokens
     moving = model.element_bytes / (device.memory_bandwidth * device.efficiency.memory)
     own = tokens / t if layout.sequence else tokens
-    routed = model.top_k * model.sparse
-    inner = tokens * (model.dense_feedforward + routed * model.expert_feedforward) / t
+    routed, inner = model.top_k * model.mean.sparse, tokens * model.inner_width(model.mean) / t
     elements = [
-        model.hidden * (own * residual + own * routed * routing) + inner * (model.matrices + extra)
-        for residual, routing, extra in zip(_RESIDUAL, _ROUTED, (0, 1 + model.gated), strict=True)
+        model.hidden * own * (residual + routed * routing) + inner * inner_tensors
+        for residual, routing, inner_tensors in zip(
+            _RESIDUAL, _ROUTED, (model.matrices, 2 * model.matrices - 1), strict=True
+        )
     ]
-    starting = KERNEL_SECONDS * (_OTHER_KERNELS + _ROUTING_KERNELS * model.sparse)
+    starting = KERNEL_SECONDS * (_OTHER_KERNELS + _ROUTING_KERNELS * model.mean.sparse)
     others = Pass(*(moving * count + starting for count in elements))
     if layout.rules is Framework.TORCHTITAN and layout.zero > 1:
-        copies = _FSDP_COPIES * moving * held_parameters(layout, 1)[0]
+        copies = _FSDP_COPIES * moving * held_parameters(layout, model.mean, 1)[0]
         others = Pass(others.forward, others.backward + copies)
     matrices, attention = _matrices(layout, device), _attention(layout, device, moving)
     if layout.recompute == "full":
@@ -75,31 +77,32 @@ def work(layout: Transformer, device: Device) -> Work:
     elif layout.recompute == "selective" and layout.rules is Framework.TORCHTITAN:
         recomputed = _SECOND_MATRICES * matrices.forward + others.forward
     else:
-        recomputed = attention.forward * (layout.recompute == "selective")
+        recomputed = attention.forward if layout.recompute == "selective" else 0
     words = model.vocabulary / t
     output = _products(
-        layout, device, tokens * words * model.hidden, words * model.hidden, tokens * words, words > 0
+        layout, device, tokens * words * model.hidden, words * model.hidden, tokens * words, 1 if words else 0
     )
     return Work(matrices, attention, others, recomputed, output.both + moving * tokens * words * sum(_LOGITS))
 
 
 def optimizer_seconds(layout: Transformer, device: Device) -> float:
-    _, owned = held_parameters(layout, layout.model.layers / layout.degrees.pipeline)
+    """The seconds of the optimizer's step on the mean rank."""
+    _, owned = held_parameters(layout, layout.model.mean, layout.model.layers / layout.degrees.pipeline)
     return _OPTIMIZER_BYTES * owned / (device.memory_bandwidth * device.efficiency.memory)
 
 
 def _matrices(layout: Transformer, device: Device) -> Pass:
     model, (t, _, e, _, _), tokens = layout.model, layout.degrees, layout.tokens
-    dense, experts = model.layer_parameters / t, model.expert_parameters / model.layers
-    slices, routed = layout.rules.expert_slices(layout.degrees), model.top_k * model.sparse
-    inner = 2.0 * (model.query_width + model.key_width)
-    inner += model.matrices * (model.dense_feedforward + routed * model.expert_feedforward)
+    layer, slices = model.mean, layout.rules.expert_slices(layout.degrees)
+    dense, experts = model.parameters_of(layer)
+    inner = 2 * (layer.query_width + layer.key_width) + model.matrices * model.inner_width(layer)
+    routed = model.top_k * layer.sparse
     return _products(
         layout,
         device,
-        tokens * (dense + experts * model.top_k / model.experts / t),
-        dense + experts / (e * slices),
-        tokens * (inner / t + 2 * model.hidden * (2 - model.sparse + routed * slices / t)),
+        tokens * model.active_parameters(layer) / t,
+        dense / t + experts / (e * slices),
+        tokens * (inner / t + 2 * model.hidden * (2 - layer.sparse + routed * slices / t)),
         4,
     )
 
@@ -107,7 +110,7 @@ def _matrices(layout: Transformer, device: Device) -> Pass:
 def _products(
     layout: Transformer, device: Device, multiplications: float, weights: float, edges: float, kernels: int
 ) -> Pass:
-    """Linear layers with so many elements of weights, and of inputs and outputs (`edges`).
+    """The seconds of linear layers that have `weights` elements, and `edges` in their inputs and outputs.
 
     The weights stream in while the products run, so their time counts only where tokens are few. The backward
     pass has two products for each, and adds one's result to the stored gradient.
@@ -115,24 +118,18 @@ def _products(
     rate = device.memory_bandwidth * device.efficiency.memory
     product = 2 * multiplications / (device.flops * device.efficiency.matrices)
     around = kernels * KERNEL_SECONDS + layout.model.element_bytes * edges / rate
-    one = around + math.hypot(product, layout.model.element_bytes * weights / rate)
-    return Pass(one, one + around + math.hypot(product, 2 * layout.gradient_bytes * weights / rate))
+    forward = around + math.hypot(product, layout.model.element_bytes * weights / rate)
+    return Pass(forward, forward + around + math.hypot(product, 2 * layout.gradient_bytes * weights / rate))
 
 
 def _attention(layout: Transformer, device: Device, moving: float) -> Pass:
     """Flash attention skips the masked half of the scores, and computes them again in the backward pass."""
     model = layout.model
     pairs = layout.tokens * model.sequence / layout.degrees.tensor
-    flops = 4 * pairs * model.query_width
+    flops, shares = 4 * pairs * model.mean.query_width, device.efficiency
     if model.flash_attention:
-        shares = device.efficiency
-        one = (
-            flops
-            / 2
-            / device.flops
-            / (shares.attention if layout.rules is Framework.MEGATRON else shares.sdpa)
-        )
-        steps = 2 * KERNEL_SECONDS * (layout.degrees.context - 1)
-        return Pass(one + steps, 2.5 * one + steps)
-    one, scores = flops / (device.flops * device.efficiency.matrices), moving * pairs * model.heads
-    return Pass(one + scores * _SCORES[0], 2 * one + scores * _SCORES[1])
+        share = shares.attention if layout.rules is Framework.MEGATRON else shares.sdpa
+        forward, steps = flops / 2 / (device.flops * share), 2 * KERNEL_SECONDS * (layout.degrees.context - 1)
+        return Pass(forward + steps, 2.5 * forward + steps)
+    forward, scores = flops / (device.flops * shares.matrices), moving * pairs * model.heads
+    return Pass(forward + scores * _SCORES[0], 2 * forward + scores * _SCORES[1])

@@ -35,13 +35,14 @@ class Iteration(NamedTuple):
 
 
 def iteration(layout: Transformer, device: Device, price: Price) -> Iteration:
+    """The seconds of an iteration of `layout` on `device`, where one call of a flow takes its `price`."""
     done, (p, v) = work(layout, device), (layout.degrees.pipeline, layout.chunks)
     microbatches, passes = layout.microbatches, layout.passes
     exposed, sending = _communication(layout, done, price)
     layer = done.layer.both + sum(exposed.get(kind, 0) for kind in IN_LAYERS) / passes
-    layers = layout.rank_layers
+    loads = [rank.load for rank in layout.rank_layers]
     everyone = layer * layout.model.layers + done.output
-    slowest = max(layer * max(layers), layer * layers[-1] + done.output)
+    slowest = max(layer * max(loads), layer * loads[-1] + done.output)
     # The slowest rank sets the pace. It waits for the others' first stages, and at the end for their last.
     # With fewer microbatches than ranks, it is the way of one microbatch through all stages.
     paced = max(

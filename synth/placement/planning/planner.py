@@ -12,24 +12,25 @@ from synth.model.limits import time_limit_or
 from synth.model.profile import Profile
 from synth.placement.arguments import checked_pool, checked_task, require_network
 from synth.placement.jobs import Job, load_job
-from synth.placement.jobs.frameworks import Framework
+from synth.placement.jobs.frameworks import Framework, runnable_on
 from synth.placement.jobs.transformer import Transformer
 from synth.placement.planning.device import device_of
 from synth.placement.planning.pricing import EstimatedPricing, NcclPricing, Pricing
 from synth.placement.planning.result import Plan, Planning
 from synth.placement.planning.savings import synthesized
-from synth.placement.planning.search import Found, LayoutSearch
+from synth.placement.planning.search import LayoutSearch, PricedLayout
 from synth.placement.planning.shortfall import shortfall
 from synth.placement.planning.space import all_degrees
 from synth.placement.pool import RankPool
 from synth.placement.task import Task
+from topologies.accelerators import has_bf16
 from topologies.network import Network
 from topologies.support.errors import InputError
 from topologies.support.fields import require_whole
 from topologies.support.files import FilePath
 from topologies.support.units import Quantity
 
-_CLEARLY = 0.95
+_CLEARLY = 0.95  # of the free ranks and of the time: below this, uneven stages are worth a mention
 
 
 def plan(
@@ -53,13 +54,28 @@ def plan(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Planning:
-    """The `top` quickest layouts of a transformer that fit in memory, each placed on the network.
+    """Find the quickest layouts of a transformer that fit in memory, and place each on the network.
 
-    The job's batch is held fixed. With `keep`, its own layout is priced instead, fitting or not. `framework`
-    is "megatron" or "torchtitan". `accelerator`, such as "h200", and its `memory` follow from the network
-    unless given. `uneven` also tries pipelines whose stages differ by a layer. Without `synthesis`, what
-    synthesized schedules would save is not worked out. On GPUs `profile` is "nccl" unless it is given. The
-    rest is as in `place`.
+    Args:
+        network: The cluster.
+        job: A job with a [model], as `load_job` takes or returns it. Its batch is held fixed.
+        keep: Price the job's own layout, whether it fits or not, in place of the search.
+        framework: "megatron" or "torchtitan". By default the one that suits the job.
+        free: The ids of the ranks that the job may use. By default all.
+        accelerator: What each rank is, such as "h200". By default the network's.
+        memory: The memory of each rank, in bytes or as text with a unit. By default the accelerator's.
+        top: The most layouts to return.
+        uneven: Also try pipelines whose stages differ by a layer.
+        synthesis: Work out what synthesized schedules would save on the quickest layout.
+        gamma: The time to add one byte. Times are seconds, or text with a unit.
+        overhead: The time to send one message.
+        step_time: The time added to each step of a schedule.
+        launch_time: The time added once to each collective.
+        profile: "nccl", a profile's file or a `Profile`, which gives the times that are not given. On
+            GPUs it is "nccl" by default.
+        time_limit: The time after which the search stops.
+        seed: One seed gives one result, unless `time_limit` cuts the search short.
+        progress: A function that is called with a line of text now and then.
 
     >>> best = plan(topologies.load("dgx-a100:8"), "gpt3-175b", keep=True, synthesis=False).plans[0]
     >>> best.job.describe(), best.fits
@@ -77,74 +93,77 @@ def plan(
         job = checked_task(pool, job, costs, seed, budget).job
     job = job if isinstance(job, Job) else load_job(job)
     task = Task(pool, job, costs, require_whole("seed", seed, 0))
-    base, notes = planned_layout(job, framework)
     device, of_device = device_of(network, accelerator, memory)
+    base, notes = planned_layout(job, framework, device.name)
     search = LayoutSearch(base, device, pricing_of(network, pool, costs, task.seed))
-    found, if_uneven = (
-        (_kept(search), None) if keep else _searched(search, len(pool), top, uneven, budget.share(0.8))
-    )
+    if keep:
+        layouts, if_uneven = _kept(search), None
+    else:
+        layouts, if_uneven = _searched(search, len(pool), top, uneven, budget.share(0.8))
     planning = Planning(
         tuple(
-            Plan(network, one.layout, device, pool.ids(one.placed.slots), one.iteration, one.memory)
-            for one in found
+            Plan(network, layout, device, pool.ids(placed.slots), time_parts, memory_parts)
+            for layout, memory_parts, time_parts, placed in layouts
         ),
         str(base.rules),
         device,
         len(pool),
         by_nccl,
-        (*notes, *of_device),
+        (*notes, *(layouts[0].layout if layouts else base).assumptions, *of_device),
         if_uneven=if_uneven,
     )
-    if not found:
+    if not layouts:
         lacking, reason = shortfall(base, device, len(pool))
         return replace(planning, lacking=lacking, reason=reason)
     if synthesis:
         # A schedule whose search is stopped is still verified, and the plans do not depend on it.
         seconds, left_out = synthesized(
-            found[0], device, task, Budget(budget.remaining / 2, progress), optional=by_nccl
+            layouts[0], device, task, Budget(budget.remaining / 2, progress), optional=by_nccl
         )
         planning = replace(planning, synthesized=seconds, unsynthesized=tuple(left_out))
     return replace(planning, cut_short=budget.cut_short)
 
 
-def planned_layout(job: Job, framework: str | None) -> tuple[Transformer, list[str]]:
-    """The job's layout under the framework that is asked for or that suits it, and what that assumes."""
+def planned_layout(job: Job, framework: str | None, accelerator: str | None) -> tuple[Transformer, list[str]]:
+    """The job's layout on `accelerator`, under `framework` or one that suits it, and what that assumes."""
     if (layout := job.model) is None:
         raise InputError("a plan needs a job with a [model], or a config.json: synth place takes the others")
-    fsdp = layout.zero > 1 and layout.degrees.pipeline == 1
-    usual = Framework.TORCHTITAN if fsdp else Framework.MEGATRON
-    chosen = (layout.framework or usual) if framework is None else Framework.parse(framework)
-    notes = [] if framework or layout.framework else [f"the framework is {chosen} (--framework)"]
-    planned = replace(layout, framework=chosen)
-    own = [text for text in job.assumptions if text not in layout.assumptions]
-    return planned, [*own, *layout.model.guesses(), *notes, *planned.assumptions]
+    notes = [text for text in job.assumptions if text not in layout.assumptions] + layout.model.guesses()
+    if (chosen := layout.framework if framework is None else Framework.parse(framework)) is None:
+        fsdp = layout.zero > 1 and layout.degrees.pipeline == 1
+        chosen = Framework.TORCHTITAN if fsdp and has_bf16(accelerator) else Framework.MEGATRON
+        notes.append(f"the framework is {chosen} (--framework)")
+    if not has_bf16(accelerator):
+        notes.append(f"the {str(accelerator).upper()} trains in FP16, and without flash attention")
+    return runnable_on(replace(layout, framework=chosen), accelerator), notes
 
 
 def pricing_of(network: Network, pool: RankPool, costs: Costs, seed: int) -> Pricing:
+    """NCCL's model on a network of GPUs, and otherwise the placement's estimate."""
     cluster = Cluster(network)
     if cluster.has_gpus:
         return NcclPricing(replace(pool, consecutive=True), costs.nccl_profile(network), cluster)
     return EstimatedPricing(pool, costs, seed)
 
 
-def _kept(search: LayoutSearch) -> list[Found]:
-    if (found := search.priced(search.base)) is None:
+def _kept(search: LayoutSearch) -> list[PricedLayout]:
+    if (priced := search.priced(search.base)) is None:
         raise InputError("no placement was found in which every group is connected")
-    return [found]
+    return [priced]
 
 
 def _searched(
     search: LayoutSearch, ranks: int, top: int, uneven: bool, budget: Budget
-) -> tuple[list[Found], float | None]:
+) -> tuple[list[PricedLayout], float | None]:
     """The layouts, and the seconds with uneven stages if those were left out and would be clearly quicker.
 
     Stages may differ if the job's own do, if its layers have few divisors, or if nothing else fits.
     """
     model = search.base.model
     uneven = uneven or search.base.uneven or model.layers % 4 > 0
-    if uneven or not (found := search.best(all_degrees(model, ranks, False), top, False, budget)):
+    if uneven or not (even := search.best(all_degrees(model, ranks, False), top, False, budget)):
         return search.best(all_degrees(model, ranks, True), top, True, budget), None
-    if len(found[0].placed.slots) > _CLEARLY * ranks or budget.expired:
-        return found, None
+    if len(even[0].placed.slots) > _CLEARLY * ranks or budget.expired:
+        return even, None
     seconds = search.best(all_degrees(model, ranks, True), 1, True, budget)[0].iteration.seconds
-    return found, seconds if seconds < _CLEARLY * found[0].iteration.seconds else None
+    return even, seconds if seconds < _CLEARLY * even[0].iteration.seconds else None

@@ -36,17 +36,17 @@ class Plan:
 
     @property
     def seconds(self) -> float:
-        """Of an iteration."""
+        """The seconds of an iteration."""
         return self.time_parts.seconds
 
     @property
     def memory(self) -> float:
-        """The bytes of weights, gradients, optimizer state and activations on the fullest rank."""
+        """The bytes of weights, gradients, optimizer state, activations and buffers on the fullest rank."""
         return self.memory_parts.total
 
     @property
     def fits(self) -> bool:
-        """Whether that leaves room for the workspace and the reserve."""
+        """Whether the device has room for `memory`, the workspace and the reserve."""
         return self.memory_parts.needed <= self.device.memory
 
     @property
@@ -56,7 +56,7 @@ class Plan:
 
     @property
     def tokens_per_second(self) -> float:
-        """Over all ranks."""
+        """The tokens that all ranks together train on in a second."""
         return self.layout.model.batch * self.layout.model.sequence / self.seconds
 
     @property
@@ -83,7 +83,7 @@ class Plan:
 
     def save_sbatch(self, path: FilePath) -> None:
         """Write a Slurm script that starts the framework with this layout on these ranks."""
-        write_text(path, sbatch_script(self.network, self.ranks, self.layout))
+        write_text(path, sbatch_script(self.network, self.ranks, self.layout, self.device.name))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from synth.placement.jobs.traffic import flows
 from synth.placement.planning.device import Device
 from synth.placement.planning.iteration import iteration
 from synth.placement.planning.pricing import Call
-from synth.placement.planning.search import Found
+from synth.placement.planning.search import PricedLayout
 from synth.placement.task import Task
 
 MOST_DELIVERIES = 2**19  # ranks times the size of a group: a larger schedule takes minutes to verify
@@ -21,7 +21,7 @@ _EFFORT = 0.1
 
 
 def synthesized(
-    found: Found, device: Device, task: Task, budget: Budget, *, optional: bool
+    found: PricedLayout, device: Device, task: Task, budget: Budget, *, optional: bool
 ) -> tuple[float, list[str]]:
     """The seconds with verified schedules, and the collectives that mattered but got none.
 

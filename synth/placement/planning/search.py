@@ -24,7 +24,7 @@ _PROMISING = 0.8  # of the best time so far
 Variant = tuple[float, Transformer, Memory]  # with its seconds at optimistic prices
 
 
-class Found(NamedTuple):
+class PricedLayout(NamedTuple):
     layout: Transformer
     memory: Memory
     iteration: Iteration
@@ -39,11 +39,13 @@ class LayoutSearch:
     device: Device
     pricing: Pricing
 
-    def priced(self, layout: Transformer) -> Found | None:
+    def priced(self, layout: Transformer) -> PricedLayout | None:
         """This very layout in its best placement. None if no placement connects its groups."""
         return self._placed(self._variants([(layout, memory(layout))]))
 
-    def best(self, degrees: Iterable[Degrees], count: int, uneven: bool, budget: Budget) -> list[Found]:
+    def best(
+        self, degrees: Iterable[Degrees], count: int, uneven: bool, budget: Budget
+    ) -> list[PricedLayout]:
         """The quickest way to run each of the `count` quickest degrees.
 
         However late it is, the job's own degrees are priced if they are among these, and one other choice.
@@ -53,7 +55,7 @@ class LayoutSearch:
             (0, one, []) if one == self.base.degrees else (self._floor(one), one, None) for one in degrees
         ]
         heapq.heapify(queue)
-        found: list[Found] = []
+        found: list[PricedLayout] = []
         answered, attempts = False, 0
         while queue:
             floor, one, variants = heapq.heappop(queue)
@@ -82,7 +84,7 @@ class LayoutSearch:
     def _floor(self, degrees: Degrees) -> float:
         """The layers' matrix products, with nothing else."""
         model = self.base.model
-        active = model.layers * model.layer_parameters + model.expert_parameters * model.top_k / model.experts
+        active = model.layers * model.active_parameters(model.mean)
         rate = self.device.flops * self.device.efficiency.matrices
         return 6 * active * model.batch * model.sequence / (degrees.ranks * rate)
 
@@ -105,7 +107,7 @@ class LayoutSearch:
         ]
         return sorted(timed, key=lambda variant: variant[0])
 
-    def _placed(self, variants: list[Variant], below: float = math.inf) -> Found | None:
+    def _placed(self, variants: list[Variant], below: float = math.inf) -> PricedLayout | None:
         """The quickest, if it comes near `below`. A later placement must clearly beat a more natural one."""
         best, to_beat = None, below / (1 - WORTH_DISORDER)
         for placed in self.pricing.placements(variants[0][1]):
@@ -114,7 +116,7 @@ class LayoutSearch:
                 if floor >= to_beat:
                     break
                 if (timed := iteration(layout, self.device, placed.price)).seconds < to_beat:
-                    here, to_beat = Found(layout, held, timed, placed), timed.seconds
+                    here, to_beat = PricedLayout(layout, held, timed, placed), timed.seconds
             if here:
                 best, to_beat = here, to_beat * (1 - WORTH_DISORDER)
             if variants[0][0] >= to_beat:

@@ -1,8 +1,10 @@
 """An sbatch script is run against stand-ins, and the groups are formed anew from the flags that it passes."""
 
+import json
 import os
 import re
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,8 +13,10 @@ from click.testing import CliRunner
 import synth
 import topologies
 from synth.cli import main
+from synth.placement.jobs.frameworks import Framework
 from synth.placement.jobs.transformer import read_transformer
 from synth.placement.launch import jax_mesh
+from synth.placement.rank_lists import read_ranks
 from synth.placement.sbatch import sbatch_script
 from synth.placement.usual import numbering_warning
 from tests.jobs import job
@@ -112,9 +116,11 @@ def test_the_framework_builds_the_groups_that_were_priced(tmp_path, framework, g
     assert {str(groups) for groups in priced} == {str(groups) for groups in built if len(groups[0]) > 1}
 
 
-def words_for(tmp_path, model, **parallel):
+def words_for(tmp_path, model, gpu="h100", **parallel):
     layout, network = read_transformer(model, parallel), topologies.load("dgx-h100")
-    return launched(tmp_path, sbatch_script(network, network.ids[: layout.degrees.ranks], layout))[1], layout
+    return launched(tmp_path, sbatch_script(network, network.ids[: layout.degrees.ranks], layout, gpu))[
+        1
+    ], layout
 
 
 @pytest.mark.parametrize(("layers", "stages", "chunks"), [(126, 4, 8), (61, 8, 1), (7, 2, 1), (10, 3, 4)])
@@ -151,19 +157,88 @@ def test_no_script_is_written_that_would_be_refused(tmp_path, model, parallel, m
         words_for(tmp_path, model, **parallel)
 
 
-def test_other_launch_files_keep_their_numbering_and_warn(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("experts", "pattern"),
+    [([1, 3, 5, 7], [0, 1] * 4), (6, [0, 0] + [1] * 6), ([0, 1, 4], [1, 1, 0, 0, 1, 0, 0, 0])],
+)
+def test_expert_layers_reach_megatron_in_their_order(tmp_path, experts, pattern):
+    words, _ = words_for(tmp_path, MOE | {"expert_layers": experts}, framework="megatron")
+    text = words[words.index("--moe-layer-freq") + 1]
+    assert re.fullmatch(r"[,\d\[\]()+*]+", text)  # all that Megatron's _eval_pattern takes
+    assert eval(text) == pattern
+
+
+def test_latent_attention_reaches_megatron(tmp_path):
+    layout = replace(synth.load_job("deepseek-v3", ranks=8).model, framework=Framework.MEGATRON)
+    network = topologies.load("dgx-h100")
+    text = " ".join(launched(tmp_path, sbatch_script(network, network.ids[:8], layout, "h100"))[1])
+    assert "--multi-latent-attention --q-lora-rank 1536 --kv-lora-rank 512 --qk-head-dim 128" in text
+
+
+@pytest.mark.parametrize(
+    ("network", "zero", "present", "absent"),
+    [
+        (
+            "dgx1",
+            1,
+            "--fp16 --accumulate-allreduce-grads-in-fp32 unfused UB_SKIPMC=1",
+            "--bf16 --moe-grouped-gemm",
+        ),
+        ("dgx-a100", 1, "--bf16 --moe-grouped-gemm --tp-comm-overlap UB_SKIPMC=1 --mem=0", "--fp16 unfused"),
+        ("dgx-h100", 3, "--bf16 --tp-comm-overlap", "UB_SKIPMC=1 --megatron-fsdp-main-grads-dtype"),
+    ],
+)
+def test_the_flags_are_ones_that_the_gpu_can_run(tmp_path, network, zero, present, absent):
+    parallel = {
+        "tensor": 2,
+        "data": 2,
+        "sequence": True,
+        "overlap": True,
+        "zero": zero,
+        "framework": "megatron",
+    }
+    job = read_transformer(MOE, parallel).job()
+    (plan,) = synth.plan(topologies.load(network), job, keep=True, synthesis=False).plans
+    plan.save_sbatch(tmp_path / "job.sh")
+    words = set((tmp_path / "job.sh").read_text().split())
+    assert (set(present.split()) - words, set(absent.split()) & words) == (set(), set())
+    assert plan.layout.model.flash_attention == (network != "dgx1")
+
+
+def test_torchtitan_is_refused_on_a_gpu_without_bf16():
+    with pytest.raises(synth.InputError, match="which the V100 lacks"):
+        synth.plan(topologies.load("dgx1"), "llama3-8b", framework="torchtitan")
+
+
+@pytest.mark.parametrize("parallel", ["pipeline = 2\ndata = 2", "context = 2\nexpert = 2"])
+def test_launch_files_are_in_the_frameworks_order_by_default(tmp_path, monkeypatch, parallel):
     monkeypatch.chdir(tmp_path)
     cluster().save("net.json")
-    text = "[model]\nlayers = 2\nhidden = 256\nsequence = 128\nbatch = 2\n[parallel]\npipeline = 2\ndata = 2"
-    (tmp_path / "job.toml").write_text(text)
-    (tmp_path / "ranks").write_text("node7/gpu0 node7/gpu1 node8/gpu0 node8/gpu1")
-    command = ["place", "net.json", "job.toml", "--evaluate", "ranks", "--torchrun", "start.sh"]
-    plain = CliRunner().invoke(main, command)
-    assert ("pp 2 x dp 2" in plain.stdout, "would build other groups" in plain.stderr) == (True, True)
-    renumbered = CliRunner().invoke(main, [*command, "--framework", "Megatron-LM", "--sbatch", "job.sh"])
-    assert ("dp 2 x pp 2" in renumbered.stdout, "Warning" in renumbered.stderr) == (True, False)
-    assert "--pipeline-model-parallel-size 2" in (tmp_path / "job.sh").read_text()
-    assert numbering_warning(synth.load_job("gpt3-175b")) is None
+    model = "layers = 2\nhidden = 256\nsequence = 128\nbatch = 2\nexperts = 2\ntop_k = 1\nfeedforward = 256"
+    (tmp_path / "job.toml").write_text(f"[model]\n{model}\n[parallel]\n{parallel}")
+    ranks = ["node7/gpu0", "node7/gpu1", "node8/gpu0", "node8/gpu1"]
+    (tmp_path / "ranks").write_text(" ".join(ranks))
+    files = ["--slurm", "hosts", "--torchrun", "start.sh", "--json"]
+    result = CliRunner().invoke(main, ["place", "net.json", "job.toml", "--evaluate", "ranks", *files])
+    assert "Warning" not in result.stderr
+    degrees = dict(re.findall(r"(\w+) = (\d)", parallel))
+    built = megatron_groups(lambda flag: int(degrees.get(flag.split("-")[2], 1)), 4)
+    for phase in json.loads(result.stdout)["phases"]:
+        assert [[ranks.index(rank) for rank in group] for group in phase["groups"]] in built
+    assert (tmp_path / "hosts").read_text().split() == ["node7", "node7", "node8", "node8"]
+
+
+def test_a_placement_in_another_order_of_dimensions_keeps_its_groups(tmp_path):
+    dimensions = [{"name": "tp", "size": 2}, {"name": "pp", "size": 3}, {"name": "dp", "size": 2}]
+    ranks = [f"t{t}p{p}d{d}" for d in range(2) for p in range(3) for t in range(2)]
+    (tmp_path / "old.json").write_text(json.dumps({"ranks": ranks, "dimensions": dimensions}))
+    renumbered = read_ranks(tmp_path / "old.json", cluster(), job(tp=(2,), dp=(2,), pp=(3,)))
+    assert renumbered == [f"t{t}p{p}d{d}" for p in range(3) for d in range(2) for t in range(2)]
+
+
+def test_listed_dimensions_keep_their_order_with_a_warning():
+    assert "would build other groups" in numbering_warning(job(tp=(2,), pp=(2,), dp=(2,)))
+    assert numbering_warning(synth.load_job("llama3-70b")) is None
 
 
 def test_a_mesh_takes_one_core_of_each_tpu7x_chip():

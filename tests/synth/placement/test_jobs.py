@@ -85,9 +85,9 @@ def test_experts(load):
     ("name", "shape"),
     [
         ("gpt3-175b", "tp 8 x pp 8"),
-        ("megatron-1t", "tp 8 x pp 64 x dp 6"),
-        ("llama3-405b", "tp 8 x pp 16 x dp 64"),
-        ("deepseek-v3", "ep 64 x pp 16 x dp 2"),
+        ("megatron-1t", "tp 8 x dp 6 x pp 64"),
+        ("llama3-405b", "tp 8 x dp 64 x pp 16"),
+        ("deepseek-v3", "ep 64 x dp 2 x pp 16"),
     ],
 )
 def test_examples_scale_to_any_count(name, shape):
@@ -146,6 +146,10 @@ def test_the_dlrm_scales_until_its_tables_no_longer_fit():
         (DIMENSION.format('collective = "alltoallv", sizes = [[1]]'), "2 x 2 matrix"),
         (DIMENSION.format('collective = "reduce", size = 1') * 2, "'tp' is used twice"),
         ('[[dimension]]\nname = "a"\nsize = 1e9', "more than the limit of 131,072"),
+        (MODEL.format(model="heads = 24", parallel=""), "heads = 24 does not divide"),
+        (MODEL.format(model="heads = 2", parallel=""), "whole heads of 512"),
+        (MODEL.format(model="feedforward = [4096]", parallel=""), "each of the 8 layers"),
+        (MODEL.format(model="experts = 2\nexpert_layers = [8]", parallel=""), "from 0 to 7"),
         (MODEL.format(model="", parallel="data = 3"), "batch = 64 is not a multiple of .* = 3"),
         (MODEL.format(model="", parallel="pipeline = 9"), "more than the 8 layers"),
     ],

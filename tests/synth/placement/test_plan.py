@@ -53,6 +53,24 @@ def test_published_memory(name):
         assert found.fits == bool(options)
 
 
+@pytest.mark.parametrize(("framework", "buffers"), [("torchtitan", 160), ("megatron", 0)])
+def test_torchs_pipelines_keep_buffers_for_every_microbatch(framework, buffers):
+    """torch 2.13 holds 160 on each of 2 ranks after a step of 32 microbatches through 3 stages each."""
+    parallel = {"pipeline": 2, "interleave": 3, "zero": 1, "framework": framework}
+    layout = read_transformer(SMALL | {"layers": 6, "batch": 32}, parallel)
+    assert memory(layout).buffers == buffers * 2 * 2048 * 4096
+    assert memory(layout).total > memory(layout).buffers + memory(layout).activations
+
+
+@pytest.mark.parametrize(("interleave", "expert_layers"), [(1, 1), (2, 2)])
+def test_memory_is_that_of_the_stage_with_the_most_experts(interleave, expert_layers):
+    """Dense and expert layers alternate, so with a layer in each stage one rank gets all the experts."""
+    model = SMALL | {"experts": 16, "top_k": 1, "expert_layers": [1, 3], "feedforward": 8192, "gated": True}
+    held = memory(read_transformer(model, {"pipeline": 2, "interleave": interleave}))
+    networks = 16 * expert_layers + (2 - expert_layers)
+    assert held.weights == pytest.approx(2 * 4096 * (2 * 2 * (4096 + 512) + networks * 3 * 8192))
+
+
 @settings(max_examples=20, deadline=None, derandomize=True)
 @given(st.integers(2, 6), st.integers(1, 12), st.integers(1, 3))
 def test_the_bubble_is_that_of_an_even_pipeline(stages, rounds, chunks):
@@ -126,10 +144,10 @@ def test_uneven_stages_are_offered_where_they_would_use_idle_ranks():
 
 def test_what_would_fit_does():
     nothing = plan("dgx-h100:1", "llama3-70b")
-    assert (nothing.plans, "It would fit with 20 ranks" in nothing.reason) == ((), True)
-    assert plan("dgx-h100:3", "llama3-70b", free=[f"r{rank}" for rank in range(20)], top=1).plans
-    assert not plan("dgx-h100:3", "llama3-70b", free=[f"r{rank}" for rank in range(19)]).plans
-    assert plan("dgx-h100:1", "llama3-70b", memory=80 * 2**30 + nothing.lacking + 1, top=1).plans
+    assert (nothing.plans, "It would fit with 16 ranks" in nothing.reason) == ((), True)
+    assert plan("dgx-h100:2", "llama3-70b", top=1).plans
+    assert not plan("dgx-h100:2", "llama3-70b", free=[f"r{rank}" for rank in range(15)]).plans
+    assert plan("dgx-h100:1", "llama3-70b", memory=nothing.device.memory + nothing.lacking + 1, top=1).plans
 
 
 def test_a_search_that_is_cut_short_says_so():
