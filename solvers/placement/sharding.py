@@ -67,7 +67,8 @@ def _packed(tables: Tables, order: Ints, room: Floats, whole: bool) -> Ints | No
         at_once = tables.pieces[t] if whole and tables.held[t] <= room.max() else 1
         share = at_once / tables.pieces[t]
         for _ in range(tables.pieces[t] // at_once):
-            more_pooled, more_ids = pooled + share * tables.pooled[t], ids + tables.ids[t] * (plan[t] == 0)
+            more_pooled = pooled + share * tables.pooled[t]
+            more_ids = np.where(plan[t] == 0, ids + tables.ids[t], ids)
             after = 2 * np.maximum(more_pooled, pooled.max()) + np.maximum(more_ids, ids.max())
             after += 1e-3 * (2 * more_pooled + more_ids)
             rank = np.where(room >= share * tables.held[t], after, np.inf).argmin()

@@ -29,7 +29,7 @@ _ABOVE_ESTIMATE = 1.02  # a bound so far above the estimate comes from no simple
 class Rules(NamedTuple):
     """A candidate is out once it cannot gain the part `tolerance` of the best cost.
 
-    After so many `bounds`, estimates are no longer taken at their word. The search ends when `patience`
+    Once `bounds` bounds are proved, estimates are no longer taken at their word. The search ends when `patience`
     finalists in a row have gained next to nothing.
     """
 
@@ -39,6 +39,8 @@ class Rules(NamedTuple):
 
 
 class BestFirstSearch:
+    """A search among the rows of `slots`. `best` is the cheapest so far, at `cost` seconds an iteration."""
+
     def __init__(self, solver: PhaseSolver, slots: Ints, estimates: Estimates, rules: Rules) -> None:
         self.solver, self.rules = solver, rules
         self.best: Ints | None = None
@@ -94,7 +96,9 @@ class BestFirstSearch:
             row = int(promise.argmin())
             if not rough[row].any() or screening.expired:
                 return row
-            stages = np.argsort(-expected[row] * rough[row], kind="stable")[: min(AT_ONCE, rough[row].sum())]
+            stages = np.argsort(np.where(rough[row], -expected[row], 0), kind="stable")[
+                : min(AT_ONCE, rough[row].sum())
+            ]
             bounds = self.solver.bounds([(int(stage), self.slots[row]) for stage in stages], budget)
             asked = self.classes[row, stages]
             self.floor[asked], self.state[asked] = np.maximum(self.floor[asked], bounds), _BOUNDED

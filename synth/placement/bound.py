@@ -22,7 +22,10 @@ _ROWS_AT_ONCE = 256
 def placement_bound(
     task: Task, partitions: Sequence[NetworkPartition], proved: Floats, floor: float = 0.0
 ) -> float:
-    """Seconds an iteration. `proved` has each stage's bound in some placement; `floor` is known."""
+    """The seconds an iteration that no placement beats.
+
+    `proved` has each stage's bound in some placement, and `floor` is a bound that is known already.
+    """
     stages = task.stages
     latency = np.array([_latency(task, stage) for stage in stages])
     others = latency + task.fixed
@@ -35,7 +38,7 @@ def placement_bound(
 
 
 def _partners(stage: Stage) -> tuple[int, int]:
-    """In each group, so many ranks send to, or get from, at least so many others."""
+    """How many ranks of each group have the most partners to send to or get from, and how many those are."""
     n, sizes = stage.pattern.n, stage.pattern.sizes
     if sizes is not None:
         sent = (sizes + sizes.T > 0) & ~np.eye(n, dtype=bool)
@@ -82,7 +85,7 @@ def _distance(task: Task, stage: Stage) -> float:
     elif (pool.network.multicast | pool.network.reduces).any():
         paid = 0
     else:
-        trees, hops = 1 + pattern.summed_to_all, np.sort(_nearest(pool.relayed, 1)[0])
+        trees, hops = 2 if pattern.summed_to_all else 1, np.sort(_nearest(pool.relayed, 1)[0])
         paid = trees * pattern.size * hops[: ranks - len(stage.groups)].sum()
     return float(paid / pool.live.sum())
 
@@ -138,5 +141,7 @@ def _crossing(stage: Stage, together: Floats, largest: int, in_switch: bool) -> 
         mean = 1 + (most - 1) * np.log(together) / math.log(max(most, 2))
         return groups * (n - mean) * traffic.size
     further_parts = groups * (n / together - 1)
+    if traffic.sizes is not None:
+        return np.zeros_like(further_parts)
     twice = traffic.collective == SENDRECV or (pattern.summed_to_all and not in_switch)
-    return further_parts * traffic.size * (1 + twice if traffic.sizes is None else 0)
+    return further_parts * traffic.size * (2 if twice else 1)

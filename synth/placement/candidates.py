@@ -22,7 +22,7 @@ _SHIFTED = 4
 
 
 def every_placement(task: Task) -> Ints | None:
-    """None if there are too many."""
+    """A row of slots for every placement of the job, or None if there are too many."""
     slots, ranks = len(task.pool), task.job.ranks
     if ranks > 8 or math.perm(slots, ranks) > _MOST_EXHAUSTIVE:
         return None
@@ -30,7 +30,7 @@ def every_placement(task: Task) -> Ints | None:
 
 
 def structured(estimator: Estimator, effort: float = 1.0) -> Ints:
-    """Rows of slots. `effort` scales how many."""
+    """A row of slots for each placement that follows the network's structure. `effort` scales how many."""
     task = estimator.task
     most = max(_LEAST_LAYOUTS, int(effort * min(_MOST_LAYOUTS, _WORK / estimator.work, 1e7 / task.job.ranks)))
     boxes = [*grid_boxes(task.pool, task.job.ranks), *cluster_boxes(task.pool, task.job.ranks)]
@@ -55,7 +55,9 @@ def along_the_list(task: Task) -> Ints:
 def _along_runs(task: Task) -> list[Ints]:
     """The dimensions in every order, the first on compact runs of slots."""
     shape, orders = task.job.shape, _orders(task)
-    runs = {size: grown_order(task.pool, task.job.ranks, size) for size in {shape[one[0]] for one in orders}}
+    runs = {
+        size: grown_order(task.pool, task.job.ranks, size) for size in {shape[order[0]] for order in orders}
+    }
     return [in_order(task, runs[shape[order[0]]], order) for order in orders]
 
 
@@ -84,6 +86,6 @@ def _shifted(estimator: Estimator, layout: BoxLayout) -> Ints:
     """The layout rolled along each axis so that its groups' trees are shortest: off any failed links."""
     for axis, side in enumerate(layout.box.shape):
         rolled = [layout._replace(box=np.roll(layout.box, step, axis)) for step in range(min(side, 8))]
-        length = estimator(np.array([one.slots() for one in rolled])).length.sum(axis=1)
+        length = estimator(np.array([shifted.slots() for shifted in rolled])).length.sum(axis=1)
         layout = rolled[int(np.argmax(length <= length.min() * (1 + 1e-6)))]
     return layout.slots()

@@ -27,6 +27,8 @@ class Estimates(NamedTuple):
 
 
 class Estimator:
+    """Called with rows of slots, it gives their `Estimates`. It remembers each set of groups."""
+
     def __init__(self, task: Task, counters: CutCounters) -> None:
         self.task, self.counters, self.phases = task, counters, _phase_arrays(task)
         self._known: list[dict[int, Floats]] = [{} for _ in task.stages]
@@ -60,16 +62,17 @@ class Estimator:
 
     @property
     def work(self) -> float:
-        """The same for a whole placement."""
+        """About the nanoseconds that a whole placement's estimate takes."""
         groups = self.task.job.ranks / self.phases.size
         return float((groups * self.group_work + 2 * len(self.counters.slowness)).sum())
 
 
 def cut_counters(pool: RankPool, partitions: list[NetworkPartition]) -> CutCounters:
+    """A counter of the bytes that enter each part of each of the `partitions`."""
     network, count = pool.network, len(partitions)
     capacities = [partition.capacity for partition in partitions]
     sizes = np.array([len(capacity) for capacity in capacities])
-    capacity = np.concatenate([*capacities, [one.sum() for one in capacities], [pool.live.sum()]])
+    capacity = np.concatenate([*capacities, [parts.sum() for parts in capacities], [pool.live.sum()]])
     weight = np.concatenate([np.repeat(1 / sizes, sizes), np.ones(count + 1)]) / count
     weight[-1] = 1
     slot = np.full(len(network.ids), -1)
@@ -91,7 +94,9 @@ def cut_counters(pool: RankPool, partitions: list[NetworkPartition]) -> CutCount
         offsets(np.bincount(owner, minlength=len(pool))),
         peer[order],
         width[order].astype(float),
-        np.array([*(one.in_switch for one in partitions), (network.multicast | network.reduces).any()]),
+        np.array(
+            [*(partition.in_switch for partition in partitions), (network.multicast | network.reduces).any()]
+        ),
         pool.direct,
         pool.relayed,
         pool.latency,
@@ -112,7 +117,7 @@ def _phase_arrays(task: Task) -> PhaseArrays:
         task.counts,
         members,
         np.argsort(members, axis=1) // size[:, None],
-        offsets(np.array([len(one) for one in share])),
+        offsets(np.array([len(messages) for messages in share])),
         *map(np.concatenate, (sender, receiver, share)),
     )
 

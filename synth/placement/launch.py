@@ -65,8 +65,8 @@ def _devices(hosts: list[list[str]]) -> dict[str, int]:
 
 
 def _numbers(match: Any, names: Sequence[str]) -> dict[str, int] | None:
-    found = [match(name) for name in names]
-    return {name: int(one[1]) for name, one in zip(names, found, strict=True)} if all(found) else None
+    matches = {name: match(name) for name in names}
+    return {name: int(digits[1]) for name, digits in matches.items()} if all(matches.values()) else None
 
 
 def require_launchable(network: Network, ranks: Collection[str] | None) -> None:
@@ -81,6 +81,7 @@ def require_launchable(network: Network, ranks: Collection[str] | None) -> None:
 
 
 def slurm_hosts(network: Network, ranks: Sequence[str]) -> str:
+    """The text of a SLURM_HOSTFILE: the host of each of the `ranks`, one a line."""
     require_launchable(network, ranks)
     return "".join(f"{host}\n" for host in hosts_and_devices(network, ranks)[0])
 
@@ -97,6 +98,7 @@ def devices_by_host(network: Network, ranks: Sequence[str]) -> dict[str, list[in
 
 
 def torchrun_script(network: Network, ranks: Sequence[str]) -> str:
+    """A shell script that starts torchrun on any host of the `ranks`, with global rank i on `ranks[i]`."""
     devices = devices_by_host(network, ranks)
     cases = (
         f"        {shlex.quote(host)}) node={node} count={len(own)} devices={','.join(map(str, own))} ;;"

@@ -53,7 +53,7 @@ class BoxLayout(NamedTuple):
 
     def variants(self, ordered: bool) -> Iterator[BoxLayout]:
         """The same factors nested, folded and, if the order within a group matters, walked in all ways."""
-        nestings = islice(product(*(islice(permutations(one), 24) for one in self.nesting)), _MOST_NESTINGS)
+        nestings = islice(product(*(islice(permutations(axes), 24) for axes in self.nesting)), _MOST_NESTINGS)
         for nesting, fold, walk in product(nestings, (False, True), (1, -1, 0) if ordered else (1,)):
             yield self._replace(nesting=nesting, fold=fold, walk=walk)
 
@@ -80,7 +80,8 @@ def divisors(number: int) -> list[int]:
 def splits(number: int, options: Sequence[Sequence[int]]) -> Iterator[tuple[int, ...]]:
     """The ways to write a number as a product with one factor from each of the options."""
     if not options:
-        yield from [()] * (number == 1)
+        if number == 1:
+            yield ()
     elif number <= math.prod(map(max, options)):
         for first in options[0]:
             if number % first == 0:

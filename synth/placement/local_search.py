@@ -55,9 +55,9 @@ def improved(estimator: Estimator, starts: Ints, budget: Budget, effort: float =
     groups = task.job.ranks / estimator.phases.size
     overhead = 3 * len(task.stages) * len(estimator.counters.slowness)
     work = np.array(
-        [overhead + 2 * np.minimum(2 * one.width, groups) @ estimator.group_work for one in swaps]
+        [overhead + 2 * np.minimum(2 * swap.width, groups) @ estimator.group_work for swap in swaps]
     )
-    share = np.array([3.0 if one.width == 1 else 1.0 for one in swaps]) / work
+    share = np.array([3.0 if swap.width == 1 else 1.0 for swap in swaps]) / work
     share /= share.sum()
     affordable, wanted = effort * _WORK / (share @ work), _MOVES_PER_SLOT * len(pool)
     runs = int(np.clip(affordable // wanted, 2, _MOST_RUNS))
@@ -81,12 +81,12 @@ def improved(estimator: Estimator, starts: Ints, budget: Budget, effort: float =
 def _moves(
     swaps: list[_Swaps], counts: Ints, heat: float, near: Ints, rng: np.random.Generator
 ) -> placement_cost.SwapMoves:
-    drawn = [pairs for one, count in zip(swaps, counts, strict=True) for pairs in one.draw(count, rng)]
+    drawn = [pairs for swap, count in zip(swaps, counts, strict=True) for pairs in swap.draw(count, rng)]
     order = rng.permutation(len(drawn))
     return placement_cost.SwapMoves(
-        offsets(np.repeat([one.width for one in swaps], counts)[order]),
+        offsets(np.repeat([swap.width for swap in swaps], counts)[order]),
         np.concatenate([drawn[move] for move in order]).astype(np.int64),
-        np.repeat([one.kind for one in swaps], counts)[order],
+        np.repeat([swap.kind for swap in swaps], counts)[order],
         1 + heat * rng.exponential(size=len(order)),
         near,
     )

@@ -47,13 +47,15 @@ def cables(pool: RankPool) -> sparse.coo_array:
 def partitions(pool: RankPool) -> list[NetworkPartition]:
     """Single ranks come first, and then the others from the most telling to the least."""
     links, seen = cables(pool), set()
-    found: list[NetworkPartition] = []
+    distinct: list[NetworkPartition] = []
     for labels in islice(_labellings(pool), _MOST):
         key = np.unique(labels[pool.nodes], return_inverse=True)[1]
-        if not found or (key.any() and key.tobytes() not in seen):
+        if not distinct or (key.any() and key.tobytes() not in seen):
             seen.add(key.tobytes())
-            found.append(_measured(pool, links, _with_switches(pool, links, labels) if found else labels))
-    return found
+            distinct.append(
+                _measured(pool, links, _with_switches(pool, links, labels) if distinct else labels)
+            )
+    return distinct
 
 
 def _labellings(pool: RankPool) -> Iterator[Ints]:
@@ -90,7 +92,9 @@ def _blocks(grid: Grid) -> Iterator[Ints]:
     for chosen in map(np.array, choices[1:]):
         for shift in product(*({width // 2, 0} for width in chosen)):
             moved = np.where(wraps, (grid.coordinates + shift) % sides, grid.coordinates + shift)
-            yield np.ravel_multi_index(tuple((moved // np.maximum(chosen, 1) * (chosen > 0)).T), 2 * sides)
+            yield np.ravel_multi_index(
+                tuple(np.where(chosen > 0, moved // np.maximum(chosen, 1), 0).T), 2 * sides
+            )
 
 
 def _with_switches(pool: RankPool, links: sparse.coo_array, labels: Ints) -> Ints:

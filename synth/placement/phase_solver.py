@@ -33,7 +33,7 @@ class PhaseSolver:
     def __init__(self, task: Task) -> None:
         self.task = task
         self._results: dict[tuple[int, bytes], tuple[float, Result]] = {}
-        self.retries = _RETRIES * (task.job.ranks <= _MOST_RETRIED)
+        self.retries = _RETRIES if task.job.ranks <= _MOST_RETRIED else 0
 
     def bounds(self, requests: Sequence[Request], budget: Budget) -> list[float]:
         """Seconds an iteration that no schedule beats."""
@@ -54,8 +54,8 @@ class PhaseSolver:
             if best is None or spent < effort:
                 if separated(problem):
                     return math.inf
-                found = solve(problem, share, seed=self.task.seed, effort=effort)
-                best = found if best is None or found.cost <= best.cost else best
+                latest = solve(problem, share, seed=self.task.seed, effort=effort)
+                best = latest if best is None or latest.cost <= best.cost else best
                 self._results[key] = effort, best
             return self.task.counts[request[0]] * best.cost
 
@@ -64,9 +64,9 @@ class PhaseSolver:
     def retried(self, request: Request, budget: Budget) -> float:
         """The cost of a phase that has one, after spending one of the `retries` on another seed."""
         effort, best = self._results[key := self._key(request)]
-        found = solve(self._problem(request), budget, seed=self.task.seed + self.retries, effort=effort)
+        latest = solve(self._problem(request), budget, seed=self.task.seed + self.retries, effort=effort)
         self.retries -= 1
-        self._results[key] = effort, min(best, found, key=lambda result: result.cost)
+        self._results[key] = effort, min(best, latest, key=lambda result: result.cost)
         return self.task.counts[request[0]] * self._results[key][1].cost
 
     def results(self, slots: Ints) -> list[Result]:
@@ -75,8 +75,13 @@ class PhaseSolver:
 
     def keep(self, *placements: Ints | None) -> None:
         """Free the memory of all other schedules."""
-        keys = {self._key(one) for slots in placements if slots is not None for one in self.requests(slots)}
-        self._results = {key: found for key, found in self._results.items() if key in keys}
+        keys = {
+            self._key(request)
+            for slots in placements
+            if slots is not None
+            for request in self.requests(slots)
+        }
+        self._results = {key: entry for key, entry in self._results.items() if key in keys}
 
     def requests(self, slots: Ints) -> list[Request]:
         return [(stage, slots) for stage in range(len(self.task.stages))]

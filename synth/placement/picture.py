@@ -47,16 +47,17 @@ def draw(placement: Placement, path: FilePath) -> None:
 
 def _cells(network: Network) -> tuple[Ints, str]:
     """A row and a column for each rank, and how they are laid out."""
-    count, found = len(network.ranks), grid(network)
-    if found is not None:
-        shape = (1, 1, *found.shape)
-        points = np.pad(found.coordinates, ((0, 0), (2, 0)))
+    count, lattice = len(network.ranks), grid(network)
+    if lattice is not None:
+        shape = (1, 1, *lattice.shape)
+        points = np.pad(lattice.coordinates, ((0, 0), (2, 0)))
         plane = np.ravel_multi_index(tuple(points[:, :-2].T), shape[:-2])
         row, column = np.divmod(plane, max(1, 72 // (shape[-1] + 1)))
         cells = np.column_stack(
             [row * (shape[-2] + 1) + points[:, -2], column * (shape[-1] + 1) + points[:, -1]]
         )
-        return cells, f"a square for each rank, in the planes of the {' x '.join(map(str, found.shape))} grid"
+        sides = " x ".join(map(str, lattice.shape))
+        return cells, f"a square for each rank, in the planes of the {sides} grid"
     nested = levels(network)
     side = math.ceil(math.sqrt(count))
     cluster = nested.clusters[0, nested.order] if len(nested.clusters) else np.arange(count) // side
@@ -65,7 +66,7 @@ def _cells(network: Network) -> tuple[Ints, str]:
     place = np.arange(count) - starts[run]
     band, column = np.divmod(run, 64)
     cells = np.column_stack([band * (place.max() + 2) + place, column])[np.argsort(nested.order)]
-    return cells, "a square for each rank" + ", a column for each cluster" * bool(len(nested.clusters))
+    return cells, "a square for each rank" + (", a column for each cluster" if len(nested.clusters) else "")
 
 
 def _draw_groups(axes: Axes, cells: Ints, groups: Ints) -> None:

@@ -105,7 +105,7 @@ class RankPool:
 
     @cached_property
     def relayed(self) -> Matrix:
-        """The same where any free rank may relay."""
+        """Between slots, the least seconds per byte along a route on which any free rank may relay."""
         if self.network.forwards[self.nodes].all():
             return self.direct
         return self._between(1 / self.network.capacity, self.unreachable, relay=True)
@@ -116,7 +116,7 @@ class RankPool:
         return self._between(self.network.latency, float(self.network.latency.sum()), relay=True)
 
     def _between(self, weight: Floats, most: float, *, relay: bool) -> Matrix:
-        """Of the two directions, the shorter."""
+        """The least `weight` of a route between slots in either direction, and at most `most`."""
         what = f"placing a job on {len(self):,} free ranks"
         require_memory(_BYTES_PER_PAIR * len(self) ** 2, what, "give fewer with --free")
         passable = self.network.forwards.copy()

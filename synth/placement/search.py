@@ -102,15 +102,16 @@ class PlacementSearch:
         """Without symmetry, bounds and schedules take about ten times as long."""
         ranks = self.task.job.ranks
         bounds = max(24, 40_000 // ranks) if regular else max(4, 1_500 // ranks)
-        return Rules(_TOLERANCE, bounds, 2 * (1 + regular) * (1 + (ranks <= 64)))
+        patience = 4 if regular else 2
+        return Rules(_TOLERANCE, bounds, 2 * patience if ranks <= 64 else patience)
 
     def _candidates(self, usual: Ints) -> tuple[Ints, Ints]:
-        """All of them, and those to anneal from."""
+        """The placements that follow the user's list or the structure, and those to anneal from."""
         estimator = self.estimator
-        listed, found = np.concatenate([usual, along_the_list(self.task)]), structured(estimator)
-        helpful = estimator.score(listed) < _BETTER * estimator.score(found).min()
-        starts = estimator.best(np.concatenate([listed[helpful], found]), _STARTS)
-        return np.concatenate([listed, found]), starts
+        listed, by_structure = np.concatenate([usual, along_the_list(self.task)]), structured(estimator)
+        helpful = estimator.score(listed) < _BETTER * estimator.score(by_structure).min()
+        starts = estimator.best(np.concatenate([listed[helpful], by_structure]), _STARTS)
+        return np.concatenate([listed, by_structure]), starts
 
     def _annealed(self, starts: Ints, budget: Budget) -> Ints:
         settled = self._regular() and not self.task.pool.grid
@@ -133,8 +134,9 @@ class PlacementSearch:
                 self.best, self.cost = self.usual[name], cost
 
     def priced_usual(self, solver: PhaseSolver, least: float, budget: Budget) -> dict[str, float]:
-        """Beside the best, which costs `least`. Infinite where groups are cut apart, or no time is left.
+        """The seconds of each usual placement, beside the best, which costs `least`.
 
+        They are infinite where groups are cut apart, or no time is left.
         Schedules are made once for placements that a symmetry seems to relate.
         """
         rows = np.array([*self.usual.values(), self.best])

@@ -66,8 +66,8 @@ class Task:
         slots, prices = np.arange(self.job.ranks), np.zeros(len(self.pool.network.src))
         problems = [self.problem(stage, slots) for stage in self.stages]
         once = [problem.costs.step_time + problem.costs.launch_time for problem in problems]
-        found = (terms(replace(problem, groups=problem.groups[:1]), prices) for problem in problems)
-        return np.array([one.reduction + one.overhead for one in found], float) + once
+        bounds = (terms(replace(problem, groups=problem.groups[:1]), prices) for problem in problems)
+        return np.array([bound.reduction + bound.overhead for bound in bounds], float) + once
 
     def signatures(self, stage: Stage, slots: Ints) -> Ints:
         """For each row of slots, a hash that is equal where the stage has the same groups."""

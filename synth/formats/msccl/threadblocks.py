@@ -127,4 +127,5 @@ class _Builder:
     @staticmethod
     def _touched(step: Instruction) -> tuple[list[Cell], list[Cell]]:
         action = ACTIONS[step.type]
-        return _cells(step.src, step.chunks * action.reads_src), _cells(step.dst, step.chunks * action.writes)
+        reads = _cells(step.src, step.chunks) if action.reads_src else []
+        return reads, _cells(step.dst, step.chunks) if action.writes else []

@@ -19,9 +19,9 @@ class Lines:
 
     def __init__(self, pool: RankPool, cluster: Cluster) -> None:
         self.pool, self.cluster = pool, cluster
-        found, index = levels(pool.original), np.searchsorted(pool.original.ranks, pool.origin)
-        self.clusters = [pool.host, *found.clusters[:, index]]
-        self.rails = np.zeros(len(pool), np.int64) if found.rails is None else found.rails[index]
+        nested, index = levels(pool.original), np.searchsorted(pool.original.ranks, pool.origin)
+        self.clusters = [pool.host, *nested.clusters[:, index]]
+        self.rails = np.zeros(len(pool), np.int64) if nested.rails is None else nested.rails[index]
 
     def of(self, degrees: Degrees) -> Iterator[Ints]:
         """The natural order first, and then those that follow the network."""
@@ -91,5 +91,5 @@ class Lines:
             np.array([network.capacity[own].sum() for own in nics]),
             np.array([upward[own].sum() for own in nics]),
         )
-        shares = [np.minimum(one / usual, 1) for one in measures if (usual := np.median(one)) > 0]
+        shares = [np.minimum(rates / usual, 1) for rates in measures if (usual := np.median(rates)) > 0]
         return np.min([np.ones(len(nodes)), *shares], axis=0).round(3)

@@ -52,7 +52,7 @@ class Call(NamedTuple):
         """An interleaved pipeline is priced as a whole ring, so that one routing serves any interleaving."""
         if spans[flow.group][0][1] == 2:  # the way round is the same link again
             return cls(flow.group, flow.collective, 0, (1 + flow.wrap) * flow.size / flow.calls)
-        return cls(flow.group, flow.collective, flow.wrap > 0, flow.size / flow.calls)
+        return cls(flow.group, flow.collective, 1 if flow.wrap else 0, flow.size / flow.calls)
 
 
 class Pricing(Protocol):
@@ -87,7 +87,7 @@ class NcclPricing:
             outside = 0.0 if together == n else size * (1 - together / n) / (self._nic or 1e-9)
             moving, hops = size * (n - 1) / n / self._any, 0
             if flow.collective == SENDRECV:
-                moving, outside = size / self._any, size / (self._nic or 1e-9) * (together < n)
+                moving, outside = size / self._any, size / (self._nic or 1e-9) if together < n else 0
             elif flow.collective == "allreduce":
                 moving, outside = size / self._any, 2 * outside / together
             elif flow.collective != "alltoall":

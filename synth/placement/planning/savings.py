@@ -21,13 +21,13 @@ _EFFORT = 0.1
 
 
 def synthesized(
-    found: PricedLayout, device: Device, task: Task, budget: Budget, *, optional: bool
+    best: PricedLayout, device: Device, task: Task, budget: Budget, *, optional: bool
 ) -> tuple[float, list[str]]:
     """The seconds with verified schedules, and the collectives that mattered but got none.
 
     `task` has the pool and the constants. Where schedules are `optional`, one is used only if it is quicker.
     """
-    layout, (slots, price) = found.layout, found.placed
+    layout, (slots, price) = best.layout, best.placed
     spans, costs = layout.rules.spans(layout.degrees), dict[Call, float]()
 
     def seconds(known: dict[Call, float]) -> float:
@@ -36,7 +36,7 @@ def synthesized(
     stakes: dict[Call, float] = {}
     for flow in flows(layout):
         costs[Call.of(flow, spans)] = price(flow)
-        stakes[Call.of(flow, spans)] = 1 - seconds({Call.of(flow, spans): 0}) / found.iteration.seconds
+        stakes[Call.of(flow, spans)] = 1 - seconds({Call.of(flow, spans): 0}) / best.iteration.seconds
     calls = sorted((call for call in stakes if stakes[call] > _WORTH), key=lambda call: -stakes[call])
     left_out = []
     for number, call in enumerate(calls):

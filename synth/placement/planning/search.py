@@ -52,34 +52,37 @@ class LayoutSearch:
         """
         # A choice's variants are None at first, empty once it has its second bound, and then listed.
         queue: list[tuple[float, Degrees, list[Variant] | None]] = [
-            (0, one, []) if one == self.base.degrees else (self._floor(one), one, None) for one in degrees
+            (0, choice, []) if choice == self.base.degrees else (self._floor(choice), choice, None)
+            for choice in degrees
         ]
         heapq.heapify(queue)
-        found: list[PricedLayout] = []
+        quickest: list[PricedLayout] = []
         answered, attempts = False, 0
         while queue:
-            floor, one, variants = heapq.heappop(queue)
-            to_beat = found[count - 1].iteration.seconds if len(found) >= count else math.inf
+            floor, choice, variants = heapq.heappop(queue)
+            to_beat = quickest[count - 1].iteration.seconds if len(quickest) >= count else math.inf
             if floor >= to_beat or ((answered or attempts > _MOST_HOPELESS) and budget.expired):
-                if found:
+                if quickest:
                     break
                 raise OutOfTime("no layout was found in time whose groups are all connected")
             if variants is None:
-                heapq.heappush(queue, (max(floor, self._relaxed(one)), one, []))
+                heapq.heappush(queue, (max(floor, self._relaxed(choice)), choice, []))
                 continue
             if not variants:
-                layouts = fitting(replace(self.base, degrees=one), self.device.memory, uneven)
+                layouts = fitting(replace(self.base, degrees=choice), self.device.memory, uneven)
                 variants = self._variants(layouts)
                 # One that promises much is priced at once, in case the time runs out.
-                if variants and answered and variants[0][0] > _PROMISING * found[0].iteration.seconds:
-                    heapq.heappush(queue, (variants[0][0], one, variants))
+                if variants and answered and variants[0][0] > _PROMISING * quickest[0].iteration.seconds:
+                    heapq.heappush(queue, (variants[0][0], choice, variants))
                     continue
-            attempts += bool(variants)
-            if variants and (placed := self._placed(variants, to_beat)):
-                answered |= one != self.base.degrees
-                found = sorted([*found, placed], key=lambda each: each.iteration.seconds)
-                budget.report(f"the quickest layout so far is {found[0].layout.degrees.describe()}")
-        return found[:count]
+            if not variants:
+                continue
+            attempts += 1
+            if placed := self._placed(variants, to_beat):
+                answered |= choice != self.base.degrees
+                quickest = sorted([*quickest, placed], key=lambda each: each.iteration.seconds)
+                budget.report(f"the quickest layout so far is {quickest[0].layout.degrees.describe()}")
+        return quickest[:count]
 
     def _floor(self, degrees: Degrees) -> float:
         """The layers' matrix products, with nothing else."""

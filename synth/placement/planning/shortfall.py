@@ -18,9 +18,9 @@ _MOST_MODELS = 3
 def shortfall(base: Transformer, device: Device, ranks: int) -> tuple[float, str]:
     """The bytes that each rank lacks, and a text that says what would fit."""
     lean = [
-        one
+        pair
         for degrees in all_degrees(base.model, ranks, True)
-        if (one := leanest(replace(base, degrees=degrees)))
+        if (pair := leanest(replace(base, degrees=degrees)))
     ]
     layout, held = min(lean, key=lambda pair: pair[1].needed)
     lacking = held.needed - device.memory
@@ -34,7 +34,7 @@ def shortfall(base: Transformer, device: Device, ranks: int) -> tuple[float, str
         cures.append(f"{counted(enough.degrees.ranks, 'rank')} ({enough.degrees.describe()})")
     kin = type(ACCELERATORS[device.name])
     larger = [
-        name for name, one in ACCELERATORS.items() if isinstance(one, kin) and one.memory >= held.needed
+        name for name, sheet in ACCELERATORS.items() if isinstance(sheet, kin) and sheet.memory >= held.needed
     ]
     larger.sort(key=lambda name: ACCELERATORS[name].memory)
     such = f" ({', '.join(larger[:_MOST_MODELS])})" if larger else ""
@@ -59,7 +59,7 @@ def _fewest_ranks(base: Transformer, device: Device, above: int) -> Transformer 
         more = (
             degrees for degrees in all_degrees(base.model, most, True) if degrees.ranks > max(above, least)
         )
-        for degrees in sorted(more, key=lambda one: (one.ranks, one.pipeline, one.context)):
+        for degrees in sorted(more, key=lambda choice: (choice.ranks, choice.pipeline, choice.context)):
             if _fits(leanest(layout := replace(base, degrees=degrees)), device):
                 return layout
         above = most
