@@ -59,7 +59,7 @@ def command(
     from synth.placement import fitted_job, load_job, place, rank_shapes
     from synth.placement.launch import require_launchable
     from synth.placement.rank_lists import read_free, read_ranks
-    from synth.placement.usual import numbering_warning
+    from synth.placement.search.usual import numbering_warning
 
     files = {name: options.pop(name) for name in ("output", "plot", "slurm", "torchrun", "sbatch", "jax")}
     files = {name: path for name, path in files.items() if path is not None}

@@ -12,14 +12,14 @@ from synth.model.costs import Costs
 from synth.model.problem import require_connected
 from synth.model.profile import Profile
 from synth.placement.arguments import checked_budget, checked_pool, checked_slots, checked_task, in_framework
-from synth.placement.bound import placement_bound
 from synth.placement.jobs import Job
-from synth.placement.partitions import partitions
-from synth.placement.phase_solver import NcclSolver, PhaseSolver
 from synth.placement.result import Phase, Placement
-from synth.placement.search import PlacementSearch
+from synth.placement.search.bound import placement_bound
+from synth.placement.search.partitions import partitions
+from synth.placement.search.phase_solver import NcclSolver, PhaseSolver
+from synth.placement.search.searching import PlacementSearch
+from synth.placement.search.usual import usual_placements
 from synth.placement.task import Task
-from synth.placement.usual import usual_placements
 from topologies.network import Network
 from topologies.support.compiled import Ints
 from topologies.support.errors import located

@@ -13,7 +13,6 @@ from synth.model.search_result import SearchResult
 from synth.placement import launch
 from synth.placement.jobs import Job
 from synth.placement.planning.device import accelerator_of
-from synth.placement.sbatch import sbatch_script
 from topologies.network import Network
 from topologies.support.files import FilePath, write_text
 
@@ -134,7 +133,7 @@ class Placement(SearchResult):
     def save_sbatch(self, path: FilePath) -> None:
         """Write a Slurm script for the placement's framework. The placement must be `consecutive`."""
         write_text(
-            path, sbatch_script(self.network, self.ranks, self.job.model, accelerator_of(self.network))
+            path, launch.sbatch_script(self.network, self.ranks, self.job.model, accelerator_of(self.network))
         )
 
     def save_jax(self, path: FilePath) -> None:

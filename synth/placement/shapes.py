@@ -13,17 +13,17 @@ from synth.model.costs import Costs
 from synth.model.profile import Profile
 from synth.model.search_result import SearchResult
 from synth.placement.arguments import checked_budget, checked_pool, checked_task, in_framework
-from synth.placement.best_first import BestFirstSearch, Rules
-from synth.placement.candidates import every_placement, structured
-from synth.placement.estimate import Estimator, cut_counters
 from synth.placement.jobs import Job
 from synth.placement.jobs.transformer import Degrees
-from synth.placement.layouts import divisors, splits
-from synth.placement.partitions import partitions
-from synth.placement.phase_solver import PhaseSolver
 from synth.placement.planning.device import accelerator_of, device_of, gibibytes
 from synth.placement.planning.planner import planned_layout, pricing_of
 from synth.placement.planning.search import LayoutSearch
+from synth.placement.search.best_first import BestFirstSearch, Rules
+from synth.placement.search.candidates import every_placement, structured
+from synth.placement.search.estimate import Estimator, cut_counters
+from synth.placement.search.layouts import divisors, splits
+from synth.placement.search.partitions import partitions
+from synth.placement.search.phase_solver import PhaseSolver
 from synth.placement.task import Task
 from topologies.network import Network
 from topologies.support.errors import InputError

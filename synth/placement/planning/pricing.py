@@ -13,15 +13,15 @@ from synth.model.cluster import Cluster
 from synth.model.costs import Costs
 from synth.model.profile import Profile
 from synth.nccl.model import NcclModel
-from synth.placement.candidates import structured
-from synth.placement.estimate import Estimator, cut_counters
 from synth.placement.jobs.job import SENDRECV, Dimension, Job, Span, Traffic, spanned
 from synth.placement.jobs.traffic import Flow
 from synth.placement.jobs.transformer import Transformer
-from synth.placement.partitions import partitions
 from synth.placement.planning.iteration import Price
 from synth.placement.planning.lines import Lines
 from synth.placement.pool import RankPool
+from synth.placement.search.candidates import structured
+from synth.placement.search.estimate import Estimator, cut_counters
+from synth.placement.search.partitions import partitions
 from synth.placement.task import Task
 from topologies.support.compiled import Ints
 from topologies.support.errors import InputError

@@ -13,7 +13,6 @@ from synth.placement.jobs.transformer import Transformer
 from synth.placement.planning.device import Device
 from synth.placement.planning.iteration import Iteration
 from synth.placement.planning.memory import RESERVE, Memory
-from synth.placement.sbatch import sbatch_script
 from topologies.network import Network
 from topologies.support.files import FilePath, write_text
 
@@ -83,7 +82,7 @@ class Plan:
 
     def save_sbatch(self, path: FilePath) -> None:
         """Write a Slurm script that starts the framework with this layout on these ranks."""
-        write_text(path, sbatch_script(self.network, self.ranks, self.layout, self.device.name))
+        write_text(path, launch.sbatch_script(self.network, self.ranks, self.layout, self.device.name))
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from synth.placement.planning.iteration import IN_LAYERS, Iteration, iteration
 from synth.placement.planning.memory import Memory, memory
 from synth.placement.planning.pricing import Placed, Pricing
 from synth.placement.planning.space import fitting
-from synth.placement.tidy import WORTH_DISORDER
+from synth.placement.search.tidy import WORTH_DISORDER
 
 _MOST_HOPELESS = 20  # layouts that are tried after the time is up, while none has been placed
 _PROMISING = 0.8  # of the best time so far

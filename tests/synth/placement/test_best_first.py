@@ -1,9 +1,9 @@
 import numpy as np
 
 from solvers.budget import Budget
-from synth.placement.best_first import BestFirstSearch, Rules
-from synth.placement.estimate import Estimates
-from synth.placement.phase_solver import PhaseSolver
+from synth.placement.search.best_first import BestFirstSearch, Rules
+from synth.placement.search.estimate import Estimates
+from synth.placement.search.phase_solver import PhaseSolver
 
 
 class TableSolver:

@@ -10,15 +10,15 @@ from solvers.budget import Budget
 from synth.bounds.search import best_bound
 from synth.methods.synthesis import solve
 from synth.model.problem import separated
-from synth.placement.bound import placement_bound
-from synth.placement.candidates import structured
-from synth.placement.estimate import Estimator, cut_counters
-from synth.placement.layouts import BoxLayout, assignments
-from synth.placement.local_search import improved
-from synth.placement.partitions import partitions
 from synth.placement.pool import RankPool
+from synth.placement.search.bound import placement_bound
+from synth.placement.search.candidates import structured
+from synth.placement.search.estimate import Estimator, cut_counters
+from synth.placement.search.layouts import BoxLayout, assignments
+from synth.placement.search.local_search import improved
+from synth.placement.search.partitions import partitions
+from synth.placement.search.usual import usual_placements
 from synth.placement.task import Task
-from synth.placement.usual import usual_placements
 from tests.jobs import axis_assignments, job, three_dimensions
 from tests.networks import networks, shuffled
 

@@ -16,9 +16,9 @@ from synth.cli import main
 from synth.placement.jobs.frameworks import Framework
 from synth.placement.jobs.transformer import read_transformer
 from synth.placement.launch import jax_mesh
+from synth.placement.launch.sbatch import sbatch_script
 from synth.placement.rank_lists import read_ranks
-from synth.placement.sbatch import sbatch_script
-from synth.placement.usual import numbering_warning
+from synth.placement.search.usual import numbering_warning
 from tests.jobs import job
 from tests.published_runs import llama
 from tests.synth.placement.test_place_command import cluster

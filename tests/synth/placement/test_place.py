@@ -17,7 +17,7 @@ HEAVY, LIGHT = ("allgather", 1e8, 100), ("allgather", 1e8, 1)
 
 @pytest.fixture(autouse=True)
 def short_annealing(monkeypatch):
-    monkeypatch.setattr("synth.placement.local_search._WORK", 1e8)
+    monkeypatch.setattr("synth.placement.search.local_search._WORK", 1e8)
 
 
 def place(network, one, **options):
@@ -166,7 +166,7 @@ def test_shapes_are_ranked_by_cost():
 
 
 def test_listing_every_placement_gives_way_to_the_time_limit(monkeypatch):
-    rows, estimator = [], synth.placement.search.Estimator
+    rows, estimator = [], synth.placement.search.searching.Estimator
     estimate = estimator.__call__
     monkeypatch.setattr(
         estimator, "__call__", lambda self, slots: rows.append(len(slots)) or estimate(self, slots)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from synth.placement.flags import environment, flags
 from synth.placement.jobs.frameworks import Framework, runnable_on
 from synth.placement.jobs.transformer import Transformer
-from synth.placement.launch import devices_by_host, hosts_and_devices
+from synth.placement.launch.files import devices_by_host, hosts_and_devices
+from synth.placement.launch.flags import environment, flags
 from topologies.accelerators import GPUS
 from topologies.network import Network
 from topologies.support.errors import InputError

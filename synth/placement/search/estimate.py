@@ -9,8 +9,8 @@ import numpy as np
 from solvers.placement import placement_cost
 from solvers.placement.placement_cost import CutCounters, PhaseArrays
 from synth.model.pattern import Pattern
-from synth.placement.partitions import NetworkPartition, cables
 from synth.placement.pool import RankPool
+from synth.placement.search.partitions import NetworkPartition, cables
 from synth.placement.task import Stage, Task
 from topologies.support.compiled import Floats, Ints, offsets
 

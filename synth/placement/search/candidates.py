@@ -5,12 +5,12 @@ from itertools import chain, islice, permutations
 
 import numpy as np
 
-from synth.placement.boxes import cluster_boxes, grid_boxes
-from synth.placement.estimate import Estimator
-from synth.placement.layouts import BoxLayout, assignments, dealt
-from synth.placement.orders import grown_order
+from synth.placement.search.boxes import cluster_boxes, grid_boxes
+from synth.placement.search.estimate import Estimator
+from synth.placement.search.layouts import BoxLayout, assignments, dealt
+from synth.placement.search.orders import grown_order
+from synth.placement.search.usual import in_order
 from synth.placement.task import Task
-from synth.placement.usual import in_order
 from topologies.support.compiled import Ints
 
 _MOST_EXHAUSTIVE = math.factorial(8)

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.budget import Budget
-from synth.placement.estimate import Estimates
-from synth.placement.phase_solver import AT_ONCE, PhaseSolver
+from synth.placement.search.estimate import Estimates
+from synth.placement.search.phase_solver import AT_ONCE, PhaseSolver
 from topologies.support.compiled import Floats, Ints
 from topologies.support.units import format_time
 
@@ -29,7 +29,7 @@ _ABOVE_ESTIMATE = 1.02  # a bound so far above the estimate comes from no simple
 class Rules(NamedTuple):
     """A candidate is out once it cannot gain the part `tolerance` of the best cost.
 
-    Once `bounds` bounds are proved, estimates are no longer taken at their word. The search ends when `patience`
+    Once `bounds` bounds are proved, estimates are no longer trusted. The search ends when `patience`
     finalists in a row have gained next to nothing.
     """
 
@@ -39,7 +39,7 @@ class Rules(NamedTuple):
 
 
 class BestFirstSearch:
-    """A search among the rows of `slots`. `best` is the cheapest so far, at `cost` seconds an iteration."""
+    """A search among the rows of `slots`. `best` is the cheapest so far, and `cost` its seconds."""
 
     def __init__(self, solver: PhaseSolver, slots: Ints, estimates: Estimates, rules: Rules) -> None:
         self.solver, self.rules = solver, rules

@@ -8,14 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from solvers.budget import Budget
-from synth.placement.best_first import BestFirstSearch, Rules, classes_of
-from synth.placement.candidates import along_the_list, every_placement, structured
-from synth.placement.estimate import Estimator, cut_counters
-from synth.placement.local_search import improved
-from synth.placement.partitions import NetworkPartition
-from synth.placement.phase_solver import NcclSolver, PhaseSolver
+from synth.placement.search.best_first import BestFirstSearch, Rules, classes_of
+from synth.placement.search.candidates import along_the_list, every_placement, structured
+from synth.placement.search.estimate import Estimator, cut_counters
+from synth.placement.search.local_search import improved
+from synth.placement.search.partitions import NetworkPartition
+from synth.placement.search.phase_solver import NcclSolver, PhaseSolver
+from synth.placement.search.tidy import WORTH_DISORDER, tidied
 from synth.placement.task import Task
-from synth.placement.tidy import WORTH_DISORDER, tidied
 from topologies.support.compiled import Ints
 
 _COARSE_PARTITIONS = 16

@@ -11,8 +11,8 @@ import numpy as np
 
 from solvers.budget import Budget
 from solvers.placement import placement_cost
-from synth.placement.estimate import Estimator
 from synth.placement.pool import RankPool
+from synth.placement.search.estimate import Estimator
 from synth.placement.task import Task
 from topologies.support.compiled import Ints, offsets
 

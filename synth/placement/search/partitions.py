@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from synth.placement.orders import grown_order
 from synth.placement.pool import RankPool
+from synth.placement.search.orders import grown_order
 from topologies.structure import Grid
 from topologies.support.compiled import Floats, Ints
 

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from synth.placement.jobs.job import SENDRECV
-from synth.placement.partitions import NetworkPartition
 from synth.placement.pool import Matrix
+from synth.placement.search.partitions import NetworkPartition
 from synth.placement.task import Stage, Task
 from topologies.support.compiled import Floats
 

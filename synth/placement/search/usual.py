@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from synth.placement.boxes import grid_boxes
 from synth.placement.jobs import Dimension, Job
 from synth.placement.jobs.job import SENDRECV
-from synth.placement.layouts import BoxLayout, dealt
-from synth.placement.orders import cluster_order, grown_order
+from synth.placement.search.boxes import grid_boxes
+from synth.placement.search.layouts import BoxLayout, dealt
+from synth.placement.search.orders import cluster_order, grown_order
 from synth.placement.task import Task
 from topologies.support.compiled import Ints
 

@@ -7,9 +7,9 @@ from itertools import islice, pairwise
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from synth.placement.layouts import divisors, splits
-from synth.placement.orders import cluster_order, compact_set
 from synth.placement.pool import RankPool
+from synth.placement.search.layouts import divisors, splits
+from synth.placement.search.orders import cluster_order, compact_set
 from topologies.structure import Grid
 from topologies.support.compiled import Ints
 

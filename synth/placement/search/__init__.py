@@ -1,0 +1,1 @@
+"""The search for a placement: candidates, their quick estimates, their schedules, and the bound."""
