@@ -9,6 +9,7 @@ import topologies
 from solvers.budget import Budget
 from synth.bounds.search import best_bound
 from synth.methods.synthesis import solve
+from synth.model.costs import Costs
 from synth.model.problem import separated
 from synth.placement.pool import RankPool
 from synth.placement.search.bound import placement_bound
@@ -28,7 +29,7 @@ COLLECTIVES = ["allgather", "reducescatter", "allreduce", "alltoall", "broadcast
 def estimator(network, one, free=None, consecutive=False):
     network = topologies.load(network) if isinstance(network, str) else network
     pool = RankPool.of(network, network.ranks if free is None else free, consecutive)
-    return Estimator(Task(pool, one, {}, 0), cut_counters(pool, partitions(pool)))
+    return Estimator(Task(pool, one, Costs(), 0), cut_counters(pool, partitions(pool)))
 
 
 @settings(max_examples=30)
