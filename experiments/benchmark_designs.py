@@ -10,8 +10,8 @@ from collections.abc import Iterator
 import synth
 import topologies
 from experiments import measure
-from synth.studies.comparison.hardware import Hardware
-from synth.studies.comparison.rates import Rates
+from synth.studies.comparison.hardware import Parts
+from synth.studies.comparison.rates import PartRates
 
 DOMAIN = 256  # GPUs on one NVLink network, as in a DGX GH200
 
@@ -27,10 +27,10 @@ def change(full: float | None, rails: float | None) -> str:
 
 def parts() -> Iterator[list[object]]:
     yield ["GPUs", "in a domain", "radix", "ports", "optics", "price", "power"]
-    rates = Rates.of(None, None, {})
+    rates = PartRates.of(None, None)
     shapes = [(gpus, DOMAIN, radix) for gpus in (32768, 65536) for radix in (64, 128, 256)]
     for gpus, domain, radix in [*shapes, (32768, 8, 64), (32768, 8, 128)]:
-        full, rails = map(Hardware.of, both(f"rail:{gpus // domain}x{domain},radix={radix}"))
+        full, rails = map(Parts.of, both(f"rail:{gpus // domain}x{domain},radix={radix}"))
         yield [
             *(f"{gpus:,}", domain, radix),
             *(f"{getattr(full, key):,} → {getattr(rails, key):,}" for key in ("ports", "optics")),

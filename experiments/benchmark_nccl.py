@@ -25,12 +25,12 @@ import topologies
 from experiments.measure import print_table
 from synth.nccl.fitting.calibration import LARGE
 from synth.nccl.model.programs import bus_factor
-from topologies.builder import Builder
+from topologies.builder import NetworkBuilder
 
 
 def polaris(hosts: int) -> topologies.Network:
     """Hosts of 4 A100s in an NVLink mesh, with a 200 Gbps NIC for each two, on one switch."""
-    builder = Builder()
+    builder = NetworkBuilder()
     fabric = builder.switch("fabric")
     for host in range(hosts):
         gpus = [builder.rank(f"h{host}g{k}", host=f"h{host}") for k in range(4)]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from topologies import Network
-from topologies.builder import Builder
+from topologies.builder import NetworkBuilder
 
 SHAPES = ("line", "tree", "mesh", "ring", "pairs")
 FAST, SHORT = 5e10, 1e-6
@@ -18,7 +18,7 @@ def mixed_network(seed: int, ranks: tuple[int, int] = (6, 24), extras: bool = Tr
     The `extras` are links and switches that are 4 to 400 times slower, or 100 times longer. Without them,
     the same seed gives the same network but for those.
     """
-    rng, builder = random.Random(seed), Builder()
+    rng, builder = random.Random(seed), NetworkBuilder()
     shape, n = SHAPES[seed % len(SHAPES)], rng.randint(*ranks)
     width = rng.randint(2, max(2, math.isqrt(n))) if shape == "mesh" else 2 if shape == "pairs" else 1
     n -= n % width

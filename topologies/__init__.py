@@ -1,7 +1,9 @@
-"""Networks: the type, built-in families, machine presets, file readers and failures."""
+"""Networks: the type, built-in families, machine presets, file readers and failures.
 
-from topologies.loading import from_networkx, load, to_networkx
-from topologies.network import Network
-from topologies.support.errors import InputError
+The public names are listed in `__init__.pyi`. They load on first use, so that the command can import
+`topologies.support.units` and `topologies.support.errors` without waiting for NumPy.
+"""
 
-__all__ = ["InputError", "Network", "from_networkx", "load", "to_networkx"]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -32,7 +32,7 @@ def check_size(*, ranks: int = 0, nodes: int = 0, links: int = 0) -> None:
             raise InputError(f"past the limit of {limit:,} {what}: it has at least {count:,}")
 
 
-class Builder:
+class NetworkBuilder:
     """Collects nodes, which get numbers in the order added, and links between those numbers."""
 
     def __init__(self) -> None:
@@ -110,7 +110,7 @@ class Builder:
         """Add one link, and its reverse if `duplex`."""
         if lanes > MAX_LANES:
             raise InputError(f"lanes: {quoted(lanes)} is past the limit of {MAX_LANES:,}")
-        self._count_links(1 + duplex)
+        self._count_links(2 if duplex else 1)
         self._single.append((src, dst, bandwidth, latency, lanes, medium))
         if duplex:
             self._single.append((dst, src, bandwidth, latency, lanes, medium))
@@ -128,7 +128,7 @@ class Builder:
     ) -> None:
         """Add a link for each element of the arrays, which are broadcast together."""
         columns = np.broadcast_arrays(src, dst, bandwidth, latency, lanes, medium)
-        self._count_links(columns[0].size * (1 + duplex))
+        self._count_links(columns[0].size * (2 if duplex else 1))
         block = np.stack(columns, axis=-1, dtype=float).reshape(-1, 6)
         self._blocks += [block, block[:, [1, 0, 2, 3, 4, 5]]] if duplex else [block]
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from topologies.builder import Builder, check_size
+from topologies.builder import NetworkBuilder, check_size
 from topologies.network import Network
 from topologies.readers import hostlist
 from topologies.readers.machine import Machine, Nic
@@ -40,10 +40,10 @@ def with_nics(machine: Machine, names: str) -> Machine:
     ids = machine.network.ids
     nics: list[Nic] = []
     for name in dict.fromkeys(hostlist.expand(names)):
-        if not (found := [nic for nic in machine.nics if name in (nic.device, ids[nic.node])]):
+        if not (named := [nic for nic in machine.nics if name in (nic.device, ids[nic.node])]):
             known = ", ".join(nic.device or ids[nic.node] for nic in machine.nics)
             raise InputError(f"nics: the host has no NIC {quoted(name)}; it has {known}")
-        nics += found
+        nics += named
     return machine._replace(nics=nics)
 
 
@@ -61,7 +61,7 @@ def populate(fabric: Network, machine: Machine, settings: Settings) -> Network:
         nodes=len(ports) * len(inner.ids),
         links=len(ports) * len(inner.src),
     )
-    builder, numbers = Builder(), {}
+    builder, numbers = NetworkBuilder(), {}
     shared = _nvswitches(inner, settings)
     for host, own in ports.items():
         block = fabric.ids[own[0][1]] if own else host

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from topologies import families, hosts, readers
 from topologies.accelerators import GPUS, model_in
-from topologies.builder import Builder
+from topologies.builder import NetworkBuilder
 from topologies.families import gpus
 from topologies.network import Network
 from topologies.readers import graphs
@@ -41,18 +41,33 @@ def load(
     nvlink_blocks: bool = False,
     device_name: str = "",
 ) -> Network:
-    """A built-in network such as "torus:4x4x4", or the network in a file of any known format.
+    """Make a built-in network, or read one from a file of any known format.
 
-    The keywords say what the source does not, and the result's `assumptions` tell what was filled in:
+    The keywords say what the source does not. A rate is bytes per second and a time is seconds, or either is
+    text with a unit. Names are a Slurm host list, as in "node[01-16],gpu*".
 
-    - `bandwidth`, `latency`: of a built-in's links, and of links that a file gives none.
-    - `host`: a machine's file or preset, to put on the fabric; `nics`: those cabled, in order.
-    - `only_hosts`: the hosts to keep, as in "node[01-16]" or "gpu*".
-    - `gpu`, `pcie`, `socket`: the accelerator's model, the PCIe generation, and the bandwidth between CPUs.
-    - `oversubscription`, `add_root`: a Slurm fabric's leaf uplinks, and a switch above its separate parts.
-    - `switches`: which nodes of a CSV or GraphML file are switches; `forwards`: whether ranks forward.
-    - `nvlink_blocks`: with `host`, the hosts of one Slurm block or leaf share their NVSwitch.
-    - `device_name`: a GPU as a log names it, such as "NVIDIA GB200". It serves where `gpu` is not given.
+    Args:
+        source: A built-in such as "torus:4x4x4", or a file, whose format is recognised by its content.
+        bandwidth: The rate of links that have no stated one, and of a preset's NICs. 400 Gbps by default.
+        latency: The latency of links that have no stated one, 1 µs by default.
+        host: A machine's file or preset, to put at each host of the fabric.
+        only_hosts: The names of the hosts to keep.
+        nics: The names of the host's NICs that are cabled, in the order of its ports.
+        gpu: The accelerator's model, such as "h100", or its NVLink lanes, as in "4x14GB/s".
+        pcie: The generation or the rate of PCIe links that have no stated speed.
+        socket: The rate between two CPUs of a machine.
+        oversubscription: A leaf switch's bandwidth downwards over its bandwidth upwards.
+        add_root: Join the separate parts of a Slurm fabric under one switch.
+        switches: The names of the nodes of a CSV or GraphML file that are switches.
+        forwards: Whether routes may pass through ranks.
+        nvlink_blocks: With `host`, the hosts of one Slurm block or leaf share their NVSwitch.
+        device_name: A GPU as a log names it, such as "NVIDIA GB200". It serves where `gpu` is not given.
+
+    Returns:
+        The `Network`. Its `assumptions` tell what was filled in.
+
+    Raises:
+        InputError: The source or a keyword cannot be used.
     """
     settings = _settings(
         {"bandwidth": bandwidth, "latency": latency, "only_hosts": only_hosts, "nics": nics}
@@ -91,16 +106,24 @@ def load(
 def from_networkx(
     graph: networkx.Graph, *, bandwidth: Quantity | None = None, latency: Quantity | None = None
 ) -> Network:
-    """The network of a graph whose attributes are those of the JSON format. Parallel edges become lanes.
+    """Make a `Network` of a NetworkX graph.
 
-    An undirected edge is a link in each direction. `bandwidth` and `latency` serve edges that have none.
+    Args:
+        graph: Any graph. Its nodes and edges may have the attributes of the JSON format, such as `kind`,
+            `bandwidth` and `latency`. An undirected edge is a link each way, and parallel edges are lanes.
+        bandwidth: Bytes per second, or text with a unit, for edges that have none. 400 Gbps by default.
+        latency: Seconds, or text with a unit, for edges that have none. 1 µs by default.
     """
     settings = _settings({"bandwidth": bandwidth, "latency": latency})
     return _finished(graphs.from_graph(graph, settings), settings, str(graph.name))
 
 
 def to_networkx(network: Network) -> networkx.DiGraph:
-    """A directed graph with the attributes of the JSON format, in bytes and seconds."""
+    """Make a NetworkX `DiGraph` of `network`, with an edge for each link.
+
+    Nodes have the attributes of the JSON format. Edges have `bandwidth` (bytes per second on one lane),
+    `latency` (seconds) and `lanes`.
+    """
     return graphs.to_graph(network)
 
 
@@ -174,7 +197,7 @@ def _machine(source: str, settings: Settings, *, rack: bool) -> Machine:
 
 
 def _preset(source: str, family: str, inside: Settings, fabric: Settings) -> Machine:
-    box, builder = gpus.BOXES[family], Builder()
+    box, builder = gpus.BOXES[family], NetworkBuilder()
     spec = families.parse(source, family, inside)
     ranks = gpus.add_boxes(
         builder, spec, box, spec.shape[0] if spec.shape else 1, spec.rate("inner", box.gpu.rate)

@@ -61,12 +61,26 @@ class Fault(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
-    """A directed graph that is never changed: the methods return new networks.
+    """Ranks and switches joined by directed links. It is never changed: its methods return new networks.
 
-    Nodes are numbered in the order of `ids`, and links in order of (src, dst). `bandwidth` is bytes per
-    second per lane, and `latency` seconds. `forwards` is true for every switch. `accelerator` is the ranks'
-    model, such as "h100", where it is known, and `faults` are the failures that were applied, in order.
-    `media` has each link's `Medium`, or is None if none is stated.
+    `load` and `from_networkx` make one. Nodes are numbered in the order of `ids`, and links in order of
+    (src, dst). Each array has an entry for each node, or for each link.
+
+    Attributes:
+        ids: Each node's name.
+        is_rank: Whether a node is a rank. The others are switches.
+        forwards: Whether a route may pass through a node. It is true for every switch.
+        multicast, reduces: Whether a switch can copy one input to several outputs, or add several inputs.
+        hosts: The name of each rank's machine, or None.
+        src, dst: The numbers of the nodes at a link's ends.
+        bandwidth: Bytes per second on one lane of a link.
+        latency: Seconds to cross a link.
+        lanes: A link's parallel cables.
+        name: The built-in's text or the file's name.
+        assumptions: What was filled in where the source was silent, in words.
+        accelerator: The ranks' model, such as "h100", where it is known.
+        faults: The failures that were applied, in order.
+        media: Each link's `Medium`, or None if none is stated.
     """
 
     ids: tuple[str, ...]
@@ -140,16 +154,16 @@ class Network:
         return np.append(self.src.astype(np.int64) * len(self.ids) + self.dst, np.iinfo(np.int64).max)
 
     def node(self, name: str) -> int:
-        """The number of the node with this id."""
+        """The number of the node with the id `name`."""
         if not isinstance(name, str) or name not in self._numbers:
             raise InputError(f"unknown node {quoted(name)}{suggestion(str(name), self.ids)}")
         return self._numbers[name]
 
     def find_links(self, src: Ints, dst: Ints) -> Ints:
-        """The number of the link between each pair of node numbers, or -1."""
+        """The number of the link from each node number in `src` to that in `dst`, or -1 if there is none."""
         wanted = np.asarray(src, np.int64) * len(self.ids) + dst
-        found = np.searchsorted(self._keys, wanted)
-        return np.where(self._keys[found] == wanted, found, -1)
+        place = np.searchsorted(self._keys, wanted)
+        return np.where(self._keys[place] == wanted, place, -1)
 
     def reversed(self) -> Network:
         """Every link turned round, and `multicast` exchanged with `reduces`."""
@@ -157,14 +171,14 @@ class Network:
         return turned.with_links(np.lexsort((self.src, self.dst)))
 
     def without_link(self, a: str, b: str) -> Network:
-        """The network less one lane between two nodes, in both directions."""
+        """The network less one lane, both ways, of the link between the nodes with the ids `a` and `b`."""
         lanes = self.lanes.copy()
         lanes[self._cable(a, b)] -= 1
         damaged = replace(self, lanes=lanes, faults=(*self.faults, Fault((a, b))))
         return damaged.with_links(np.flatnonzero(lanes))
 
     def with_slow_link(self, a: str, b: str, fraction: float) -> Network:
-        """The network in which the link between two nodes keeps a fraction of its bandwidth, both ways."""
+        """The network in which the link between `a` and `b` keeps `fraction` of its bandwidth, both ways."""
         if not 1e-9 <= fraction <= 1:
             raise InputError(f"a slow link keeps a fraction from 1e-9 to 1, not {quoted(fraction)}")
         bandwidth = self.bandwidth.copy()
@@ -172,7 +186,7 @@ class Network:
         return replace(self, bandwidth=bandwidth, faults=(*self.faults, Fault((a, b), float(fraction))))
 
     def without_node(self, name: str) -> Network:
-        """The network less one rank or switch and its links."""
+        """The network less the rank or switch with the id `name`, and less its links."""
         node = self.node(name)
         kept = np.arange(len(self.ids)) != node
         if not self.is_rank[kept].any():
@@ -183,7 +197,7 @@ class Network:
         return replace(self.among(kept), faults=(*self.faults, Fault((name,), lost=lost)))
 
     def among(self, kept: Bools) -> Network:
-        """The nodes that a mask keeps, and the links between them."""
+        """The network of the nodes that are true in `kept`, with the links between them."""
         inner = self.with_links(np.flatnonzero(kept[self.src] & kept[self.dst]))
         number = (np.cumsum(kept) - 1).astype(np.int32)
         return replace(
@@ -208,7 +222,7 @@ class Network:
         return (self.ids[self.ranks[0]], self.ids[apart[0]]) if len(apart) else None
 
     def save(self, path: FilePath) -> None:
-        """Write the network as a synth-topology JSON file."""
+        """Write the network to `path` as synth-topology JSON. A name that ends in .gz is compressed."""
         save(self, path)
 
     def _cable(self, a: str, b: str) -> Ints:
@@ -229,6 +243,12 @@ class Network:
             lanes=self.lanes[links],
             media=None if self.media is None else self.media[links],
         )
+
+
+def require_network(network: object) -> None:
+    """Refuse a `network` argument of another type, such as a name that was never loaded."""
+    if not isinstance(network, Network):
+        raise InputError(f"network: {quoted(network)} is not a Network; topologies.load makes one")
 
 
 def renumbering(old: Network, new: Network) -> Ints:

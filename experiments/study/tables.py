@@ -10,7 +10,7 @@ import topologies
 from experiments.measure import print_table
 from experiments.study.cases import Times
 from experiments.study.questions import Answers, Question
-from synth.studies.comparison.hardware import Hardware
+from synth.studies.comparison.hardware import Parts
 
 SWITCH_PORT_PRICES = (1, 3, 10)  # where a cable and a rank's port cost 1 each
 
@@ -53,7 +53,7 @@ def priced(question: Question, times: Answers) -> tuple[Question, Answers]:
 
 def hardware(spec: str) -> tuple[int, int, int]:
     """Cables, ports on ranks and ports on switches."""
-    parts = Hardware.of(topologies.load(spec))
+    parts = Parts.of(topologies.load(spec))
     return parts.cables, 2 * parts.cables - parts.ports, parts.ports
 
 

@@ -92,8 +92,8 @@ def simple_shares(
             terms[row].append((variable, int(load)))
         for row_terms in terms:
             program.require(row_terms, most=0)
-        for one in np.unique(demand):
-            program.require([(variable, 1) for variable in counts[demand == one].tolist()], parts, parts)
+        for number in np.unique(demand):
+            program.require([(variable, 1) for variable in counts[demand == number].tolist()], parts, parts)
         for kind, most in enumerate(allowed.tolist()):
             program.require([(variable, 1) for variable in peaks[kinds == kind].tolist()], most=most)
         if (values := program.minimize({}, _WORK, 0, budget).values) is not None:

@@ -75,7 +75,7 @@ def _starved(
                 low, degree = start[source], start[source + 1] - start[source]
                 shift = sink * 7919 % max(degree, 1)
                 for turn in range(shift, shift + degree):
-                    i = low + turn - degree * (turn >= degree)
+                    i = low + (turn if turn < degree else turn - degree)
                     node = origin[arcs[i]]
                     if not seen[node] and room[arcs[i]] > 1e-15 * total:
                         seen[node], via[node], queue[count] = True, arcs[i], node

@@ -38,7 +38,8 @@ def detours(
             here, u = heapq.heappop(heap)
             if here > far[u] or not (forwards[u] or group[u] == group[source]):
                 continue
-            here += relay_length * (u != source and not forwards[u])
+            if u != source and not forwards[u]:
+                here += relay_length
             for link in range(out_start[u], out_start[u + 1]):
                 there = here + length[link] * (1 + _TIE * (load[link] / capacity[link] / busiest) ** 2)
                 if there < far[dst[link]]:

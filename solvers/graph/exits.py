@@ -35,13 +35,16 @@ def exit_rates(
         for i in range(count - 1, outside - 1, -1):
             u, width = order[i], 0.0
             for link in range(out_start[u], out_start[u + 1]):
-                width += capacity[link] * _onward(hops, forwards, u, dst[link])
-            seconds[u] = (flow[u] + (island[u] == own)) / width
+                if _onward(hops, forwards, u, dst[link]):
+                    width += capacity[link]
+            seconds[u] = (flow[u] + (1 if island[u] == own else 0)) / width
             for link in range(out_start[u], out_start[u + 1]):
-                flow[dst[link]] += seconds[u] * capacity[link] * _onward(hops, forwards, u, dst[link])
+                if _onward(hops, forwards, u, dst[link]):
+                    flow[dst[link]] += seconds[u] * capacity[link]
         for u in order[outside:count]:
             for v in dst[out_start[u] : out_start[u + 1]]:
-                seconds[u] = max(seconds[u], seconds[v] * _onward(hops, forwards, u, v))
+                if _onward(hops, forwards, u, v):
+                    seconds[u] = max(seconds[u], seconds[v])
             if island[u] == own:
                 rates[u] = 1 / seconds[u]
     return rates

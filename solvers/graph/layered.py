@@ -16,7 +16,7 @@ from topologies.support.filling import filled
 _LEAST_GAIN = 1e-4  # of a pass, for another to follow
 
 
-class Graph(NamedTuple):
+class ResourceGraph(NamedTuple):
     """Links in order of their sources. Link l is the resource `resource[l]`."""
 
     out_start: Ints
@@ -39,7 +39,7 @@ class Layers(NamedTuple):
     links: Ints
 
     @classmethod
-    def of(cls, graph: Graph, usable: Bools, passable: Bools, part: Ints, holders: Ints) -> Layers:
+    def of(cls, graph: ResourceGraph, usable: Bools, passable: Bools, part: Ints, holders: Ints) -> Layers:
         """Reach one node of each part that has no holder. It may send on in the next step.
 
         `part` is -1 for the nodes that store nothing. Routes pass through the `passable` nodes.
@@ -66,9 +66,9 @@ class Chunks(NamedTuple):
     first_step: int
 
 
-def balance(graph: Graph, seconds: Floats, chunks: list[Chunks], passes: int, work: float) -> None:
+def balance(graph: ResourceGraph, seconds: Floats, chunks: list[Chunks], passes: int, work: float) -> None:
     """Fill in the routes. A chunk takes `seconds[r]` of resource r. No pass begins after so much `work`."""
-    steps = max(one.first_step + int(one.layers.step.max()) for one in chunks)
+    steps = max(some.first_step + int(some.layers.step.max()) for some in chunks)
     load, seconds = np.zeros((steps, len(seconds))), seconds / seconds.min()
     peaks = np.inf
     for _ in range(passes):
@@ -81,7 +81,7 @@ def balance(graph: Graph, seconds: Floats, chunks: list[Chunks], passes: int, wo
 
 @compiled
 def _search(
-    graph: Graph, usable: Bools, passable: Bools, part: Ints, holders: Ints
+    graph: ResourceGraph, usable: Bools, passable: Bools, part: Ints, holders: Ints
 ) -> tuple[Ints, Ints, Ints]:
     n = len(part)
     step, hops, depth = filled(n, -1, np.int32), filled(n, 0, np.int32), filled(n, 0, np.int32)
@@ -96,7 +96,8 @@ def _search(
             queue[i] = stores[first + i]
         first, size = count, senders
         while head < size:
-            node, taken = queue[head], hops[queue[head]] * (head >= senders) + 1
+            node = queue[head]
+            taken = 1 if head < senders else hops[node] + 1
             head += 1
             low, degree = graph.out_start[node], graph.out_start[node + 1] - graph.out_start[node]
             for turn in range(degree):  # each node starts elsewhere, so that parts are entered by any rank
@@ -129,7 +130,13 @@ def _price(chunks: float, seconds: float) -> float:
 
 @compiled
 def _reroute(
-    graph: Graph, layers: Layers, origins: Bools, target: Ints, route: Ints, seconds: Floats, load: Floats
+    graph: ResourceGraph,
+    layers: Layers,
+    origins: Bools,
+    target: Ints,
+    route: Ints,
+    seconds: Floats,
+    load: Floats,
 ) -> int:
     """One pass. A depth-first search back from each target prices only the nodes that lead to it."""
     step, start, links = layers.step, layers.start, layers.links

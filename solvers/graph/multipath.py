@@ -27,12 +27,13 @@ def divide_flows(
     seen, wanted = np.full(count, -1, np.int64), np.full(count, -1, np.int64)
     depth, queue = np.zeros(count, np.int64), np.zeros(count, np.int64)
     width, delay, flow = np.zeros(count), np.zeros(count), np.zeros(count)
-    found = np.full(len(src), np.inf)
+    longest = np.full(len(src), np.inf)
     first = 0
     while first < len(src):
         target, last, missing = dst[first], first, 0
         while last < len(src) and dst[last] == target:
-            missing += wanted[src[last]] != first and src[last] != target
+            if wanted[src[last]] != first and src[last] != target:
+                missing += 1
             wanted[src[last]] = first
             last += 1
         seen[target], depth[target], delay[target], flow[target], queue[0] = first, 0, 0.0, 0.0, target
@@ -48,14 +49,15 @@ def divide_flows(
                         seen[u], depth[u], width[u], delay[u], flow[u] = first, level + 1, 0.0, 0.0, 0.0
                         queue[size] = u
                         size += 1
-                        missing -= wanted[u] == first
+                        if wanted[u] == first:
+                            missing -= 1
                     if depth[u] == level + 1:
                         width[u] += lanes[link]
                         delay[u] = max(delay[u], delay[v] + latency[link])
         for i in range(first, last):
             if seen[src[i]] == first:
                 flow[src[i]] += weight[i]
-                found[i] = delay[src[i]]
+                longest[i] = delay[src[i]]
         for i in range(done - 1, -1, -1):
             v = queue[i]
             if v == target or passable[v]:
@@ -67,4 +69,4 @@ def divide_flows(
                         load[link] += part
                         flow[v] += part
         first = last
-    return found
+    return longest

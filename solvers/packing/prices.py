@@ -81,8 +81,8 @@ class PriceSearch:
         levels = np.unique(price)
         gaps = np.argsort(-np.diff(np.sqrt(levels)), kind="stable")[:_LEVELS]
         best = self._mean if self.shares is None else self.shares
-        trimmed = best * (best / self._even > 0.01 * (best / self._even).max())
-        for shares in [*(self._even * (price > levels[gap]) for gap in gaps), trimmed]:
+        trimmed = np.where(best / self._even > 0.01 * (best / self._even).max(), best, 0.0)
+        for shares in [*(np.where(price > levels[gap], self._even, 0.0) for gap in gaps), trimmed]:
             if not budget.expired:
                 self._ask(shares)
 

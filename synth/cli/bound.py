@@ -10,6 +10,7 @@ import click
 from synth.cli.network_options import network_argument
 from synth.cli.options import json_option, problem_options, search_options
 from synth.cli.output import emit, progress, table
+from topologies.support.units import format_time
 
 if TYPE_CHECKING:
     from synth.bounds import Bound
@@ -31,27 +32,25 @@ def command(
     """
     from synth.bounds import bound
 
-    found = bound(network, collective, **spec, time_limit=time_limit, progress=progress())
+    proof = bound(network, collective, **spec, time_limit=time_limit, progress=progress())
     record = {
-        "bound": found.value,
-        "terms": found.terms._asdict(),
-        **found.certificate.record(found.problem.network),
-        "bottleneck": found.bottleneck,
-        "closed_form": found.closed_form,
-        "tight": found.tight,
-        "cut_short": found.cut_short,
+        "bound": proof.value,
+        "terms": proof.terms._asdict(),
+        **proof.certificate.record(proof.problem.network),
+        "bottleneck": proof.bottleneck,
+        "closed_form": proof.closed_form,
+        "tight": proof.tight,
+        "cut_short": proof.cut_short,
     }
-    emit(as_json, record, lambda: _summary(found))
+    emit(as_json, record, lambda: _summary(proof))
 
 
-def _summary(found: Bound) -> Iterator[str]:
-    from topologies.support.units import format_time
-
-    rows = {"bound": format_time(found.value)}
-    rows |= {f"  {name}": format_time(seconds) for name, seconds in found.terms._asdict().items()}
-    if found.closed_form is not None:
-        rows["  bandwidth"] += f" (closed form: {format_time(found.closed_form)})"
-    rows["bottleneck"] = found.bottleneck
+def _summary(proof: Bound) -> Iterator[str]:
+    rows = {"bound": format_time(proof.value)}
+    rows |= {f"  {name}": format_time(seconds) for name, seconds in proof.terms._asdict().items()}
+    if proof.closed_form is not None:
+        rows["  bandwidth"] += f" (closed form: {format_time(proof.closed_form)})"
+    rows["bottleneck"] = proof.bottleneck
     yield from table(rows.items())
-    if not found.tight:
+    if not proof.tight:
         yield "The bound is proved, but the search ended before it showed that no prices prove more."

@@ -14,6 +14,7 @@ import click
 from synth.cli.network_options import network_options, point_to_profile
 from synth.cli.options import cost_options, file_option, group_options, json_option, seed_option
 from synth.cli.output import assumed, emit, named_table, progress, warn
+from topologies.support.units import format_size, format_time
 
 if TYPE_CHECKING:
     from synth.studies.comparison import Row
@@ -76,7 +77,7 @@ def command(
     from synth.studies.comparison import compare
 
     loaded = {name: load_network(text, label=name) for name, text in _named(networks).items()}
-    found = compare(
+    comparison = compare(
         loaded,
         _split(collective),
         size=_split(size),
@@ -87,33 +88,33 @@ def command(
         **options,
         progress=progress(),
     )
-    assumed(found.assumptions)
-    ideal = {row.network for row in found.rows if row.bound is not None and options["profile"] is None}
+    assumed(comparison.assumptions)
+    ideal = {row.network for row in comparison.rows if row.bound is not None and options["profile"] is None}
     for name in ideal:
         point_to_profile(loaded[name])
     if options["failures"] and (
-        missing := sum(row.cost is not None and row.disconnecting is None for row in found.rows)
+        missing := sum(row.cost is not None and row.disconnecting is None for row in comparison.rows)
     ):
         remedy = "raise --time-limit, or from 4,096 ranks use synth failures --bounds-only"
-        warn(f"Note: {missing} of {len(found.rows)} rows had no time for their failures; {remedy}")
+        warn(f"Note: {missing} of {len(comparison.rows)} rows had no time for their failures; {remedy}")
     if csv is not None:
-        found.save_csv(csv)
+        comparison.save_csv(csv)
     if plot is not None:
-        found.save_plot(plot)
+        comparison.save_plot(plot)
     record = {
-        "rows": list(map(asdict, found.rows)),
-        "cut_short": found.cut_short,
-        "assumptions": found.assumptions,
+        "rows": list(map(asdict, comparison.rows)),
+        "cut_short": comparison.cut_short,
+        "assumptions": comparison.assumptions,
     }
-    emit(as_json, record, lambda: _summary(found.rows))
+    emit(as_json, record, lambda: _summary(comparison.rows))
 
 
 def _named(texts: Sequence[str]) -> dict[str, str]:
     """The source of each name. A network that is given no name goes by its source."""
     sources: dict[str, str] = {}
     for text in texts:
-        found = None if os.path.exists(text) else re.fullmatch(r"(\w[^=:,/]*)=(.+)", text)
-        name, source = found.groups() if found else (text, text)
+        match = None if os.path.exists(text) else re.fullmatch(r"(\w[^=:,/]*)=(.+)", text)
+        name, source = match.groups() if match else (text, text)
         if sources.setdefault(name, source) != source:
             raise click.UsageError(f"two networks have the name {name!r}")
     return sources
@@ -144,7 +145,6 @@ def _split(values: Sequence[str]) -> list[str]:
 
 def _summary(rows: Sequence[Row]) -> Iterator[str]:
     from synth.studies.comparison.bases import BASES
-    from topologies.support.units import format_size
 
     for (name, size), same in groupby(rows, lambda row: (row.collective or row.job, row.size)):
         own = list(same)
@@ -174,8 +174,6 @@ def _multiple(value: float | None, least: float, digits: int = 2) -> str:
 
 
 def _times(row: Row, of_best: str) -> dict[str, object]:
-    from topologies.support.units import format_time
-
     def time(seconds: float | None) -> str:
         return "" if seconds is None else format_time(seconds)
 
@@ -197,14 +195,12 @@ def _times(row: Row, of_best: str) -> dict[str, object]:
 
 
 def _against_price(row: Row, rivals: Sequence[Row]) -> dict[str, object]:
-    from topologies.support.units import format_time
-
     planned = row.basis == "iteration"
     return {
         "network": row.network,
         "price": _money(row.price),
         "time": format_time(row.seconds),
-        "of best": _multiple(row.seconds, min(one.seconds for one in rivals), 3),
+        "of best": _multiple(row.seconds, min(rival.seconds for rival in rivals), 3),
         "MFU": f"{row.mfu:.1%}" if planned else "",
         "layout": row.layout or "",
         "memory": "does not fit" if row.fits is False else "",

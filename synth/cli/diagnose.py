@@ -45,32 +45,32 @@ def command(
     from synth.nccl.logs import device_name
 
     network = None if source is None else load_network(source, device_name=device_name(logs))
-    found = diagnose(logs, network=network, **options)
-    for note in found.notes:
+    diagnosis = diagnose(logs, network=network, **options)
+    for note in diagnosis.notes:
         warn(f"Note: {note}")
     if plot is not None:
-        found.plot(plot)
+        diagnosis.plot(plot)
     record = {
-        "suspects": list(map(asdict, found.suspects)),
-        "failed": [run._asdict() for run in found.failed],
+        "suspects": list(map(asdict, diagnosis.suspects)),
+        "failed": [run._asdict() for run in diagnosis.failed],
     }
-    record |= {key: getattr(found, key) for key in ("runs", "hosts", "matrix", "notes")}
-    emit(as_json, record, lambda: _summary(found))
+    record |= {key: getattr(diagnosis, key) for key in ("runs", "hosts", "matrix", "notes")}
+    emit(as_json, record, lambda: _summary(diagnosis))
 
 
-def _summary(found: Diagnosis) -> Iterator[str]:
-    yield f"{found.runs} runs on {len(found.hosts)} hosts"
-    yield from _matrix(found)
-    yield from failed_runs(found.failed)
-    if not found.suspects:
+def _summary(diagnosis: Diagnosis) -> Iterator[str]:
+    yield f"{diagnosis.runs} runs on {len(diagnosis.hosts)} hosts"
+    yield from _matrix(diagnosis)
+    yield from failed_runs(diagnosis.failed)
+    if not diagnosis.suspects:
         yield "\nNo suspect: no part is slower than its peers."
-    for number, suspect in enumerate(found.suspects[:_MOST_SUSPECTS], 1):
+    for number, suspect in enumerate(diagnosis.suspects[:_MOST_SUSPECTS], 1):
         yield f"\n{number}. {_title(suspect)}"
         rows = [("evidence", suspect.evidence), *(("cannot tell", text) for text in suspect.alternatives)]
         rows += [("next test", suspect.next_test)] if suspect.next_test else []
         yield from (f"   {line}" for line in table(rows))
-    if len(found.suspects) > _MOST_SUSPECTS:
-        yield f"\n... and {len(found.suspects) - _MOST_SUSPECTS} more, which --json lists."
+    if len(diagnosis.suspects) > _MOST_SUSPECTS:
+        yield f"\n... and {len(diagnosis.suspects) - _MOST_SUSPECTS} more, which --json lists."
 
 
 def _title(suspect: Suspect) -> str:
@@ -86,15 +86,15 @@ def _title(suspect: Suspect) -> str:
     )
 
 
-def _matrix(found: Diagnosis) -> Iterator[str]:
-    if all(share is None for row in found.matrix for share in row):
+def _matrix(diagnosis: Diagnosis) -> Iterator[str]:
+    if all(share is None for row in diagnosis.matrix for share in row):
         return
-    if len(found.hosts) > _MOST_DRAWN:
+    if len(diagnosis.hosts) > _MOST_DRAWN:
         yield "--plot FILE draws the matrix of pairs."
         return
     yield "\nPercent of the healthy speed (x: failed, .: not run; the diagonal is a host alone)"
-    width = max(map(len, found.hosts))
-    yield " " * (width + 3) + "".join(f"{number:4}" for number in range(1, len(found.hosts) + 1))
-    for number, (host, row) in enumerate(zip(found.hosts, found.matrix, strict=True), 1):
+    width = max(map(len, diagnosis.hosts))
+    yield " " * (width + 3) + "".join(f"{number:4}" for number in range(1, len(diagnosis.hosts) + 1))
+    for number, (host, row) in enumerate(zip(diagnosis.hosts, diagnosis.matrix, strict=True), 1):
         cells = ("." if share is None else f"{100 * share:.0f}" if share else "x" for share in row)
         yield f"{number:2} {host:{width}}" + "".join(f"{cell:>4}" for cell in cells)

@@ -10,6 +10,7 @@ import click
 from synth.cli.network_options import network_argument
 from synth.cli.options import file_option, folder_option, json_option, problem_options, seed_option, stacked
 from synth.cli.output import emit, named_table, progress
+from topologies.support.units import format_time
 
 if TYPE_CHECKING:
     from synth.resilience.failures import Case, Sweep
@@ -118,7 +119,8 @@ def _summary(sweep: Sweep, folder: str | None) -> Iterator[str]:
     if len(sweep.cases) > _ROWS:
         yield f"... and {len(sweep.cases) - _ROWS} more, which --csv and --json list."
     if total := sum(case.count for case in sweep.cases):
-        yield f"\n{sweep.disconnecting} of {total} {'finished ' * bool(sweep.left)}failures disconnect."
+        which = "finished failures" if sweep.left else "failures"
+        yield f"\n{sweep.disconnecting} of {total} {which} disconnect."
     if sweep.slowdowns:
         spread = ", ".join(f"{name} {value:.3f}" for name, value in sweep.slowdowns.items())
         yield f"Slowdown{' of the others' if sweep.disconnecting else ''}: {spread}"
@@ -132,8 +134,6 @@ def _summary(sweep: Sweep, folder: str | None) -> Iterator[str]:
 
 
 def _row(case: Case, healthy: Case) -> dict[str, str]:
-    from topologies.support.units import format_time
-
     def time(seconds: float | None) -> str:
         return "" if seconds is None else format_time(seconds)
 

@@ -11,6 +11,8 @@ import click
 from synth.cli.network_options import network_options
 from synth.cli.options import cost_options, file_option, json_option, root_option, search_options
 from synth.cli.output import emit, failed_runs, hosts_text, named_table, progress, table, warn
+from topologies.support.errors import InputError
+from topologies.support.units import format_bandwidth, format_size, format_time
 
 if TYPE_CHECKING:
     from synth.nccl.fitting import Fit
@@ -75,11 +77,10 @@ def command(
     from synth.formats.problem_files import read_groups
     from synth.nccl.fitting import fit
     from synth.nccl.logs import device_name
-    from topologies import InputError
 
     if source is None and (output is not None or save_profile is not None):
         raise click.UsageError("-o and --save-profile calibrate a network, so they need --network.")
-    found = fit(
+    fitted = fit(
         logs,
         network=None if source is None else load_network(source, device_name=device_name(logs)),
         groups=None if groups is None else read_groups(groups),
@@ -87,54 +88,58 @@ def command(
         progress=progress(),
         **options,
     )
-    for note in _notes(found):
+    for note in _notes(fitted):
         warn(f"Note: {note}")
-    if (output is not None and found.calibrated is None) or (save_profile is not None and not found.profile):
-        raise InputError(f"{found.source}: nothing can be calibrated to this log, for the reason noted above")
+    if (output is not None and fitted.calibrated is None) or (
+        save_profile is not None and not fitted.profile
+    ):
+        raise InputError(
+            f"{fitted.source}: nothing can be calibrated to this log, for the reason noted above"
+        )
     if plot is not None:
-        found.plot(plot)
-    if output is not None and found.calibrated is not None:
-        found.calibrated.save(output)
-    saved = None if save_profile is None else found.calibration
+        fitted.plot(plot)
+    if output is not None and fitted.calibrated is not None:
+        fitted.calibrated.save(output)
+    saved = None if save_profile is None else fitted.calibration
     if saved and save_profile is not None:
         saved.profile.save(save_profile)
         for part in sorted(_UNMEASURED.keys() - saved.parts):
             warn(f"Note: {_UNMEASURED[part]}")
-    record = _record(found) | {
-        "runs": list(map(_record, found.runs)),
-        "failed": [run._asdict() for run in found.failed],
+    record = _record(fitted) | {
+        "runs": list(map(_record, fitted.runs)),
+        "failed": [run._asdict() for run in fitted.failed],
         "profile": saved and saved.profile.to_dict(),
         "profile_error": saved and saved.error._asdict(),
-        "cut_short": found.cut_short,
+        "cut_short": fitted.cut_short,
     }
-    emit(as_json, record, lambda: _summary(found, saved))
+    emit(as_json, record, lambda: _summary(fitted, saved))
 
 
-def _notes(found: Fit) -> list[str]:
+def _notes(fitted: Fit) -> list[str]:
     """Each note once, with the log that it is about or the number of runs."""
-    if len(found.runs) == 1:
-        return list(found.notes)
+    if len(fitted.runs) == 1:
+        return list(fitted.notes)
     about: dict[str, list[Fit]] = {}
-    for run in found.runs:
+    for run in fitted.runs:
         for note in run.notes:
             about.setdefault(note, []).append(run)
-    return [note for note in found.notes if note not in about] + [
+    return [note for note in fitted.notes if note not in about] + [
         f"{runs[0].source}, {runs[0].collective}: {note}" if len(runs) == 1 else f"{len(runs)} runs: {note}"
         for note, runs in about.items()
     ]
 
 
-def _record(found: Fit) -> dict[str, Any]:
-    predicted = found.predicted or [None] * len(found.points)
+def _record(fitted: Fit) -> dict[str, Any]:
+    predicted = fitted.predicted or [None] * len(fitted.points)
     points = [
-        point._asdict() | {"predicted": time} for point, time in zip(found.points, predicted, strict=True)
+        point._asdict() | {"predicted": time} for point, time in zip(fitted.points, predicted, strict=True)
     ]
-    return {key: getattr(found, key) for key in _KEYS} | {"points": points}
+    return {key: getattr(fitted, key) for key in _KEYS} | {"points": points}
 
 
-def _summary(found: Fit, saved: Calibration | None) -> Iterator[str]:
-    yield from _one_run(found) if len(found.runs) == 1 else _many_runs(found)
-    yield from failed_runs(found.failed)
+def _summary(fitted: Fit, saved: Calibration | None) -> Iterator[str]:
+    yield from _one_run(fitted) if len(fitted.runs) == 1 else _many_runs(fitted)
+    yield from failed_runs(fitted.failed)
     if saved:
         profile, error = saved.profile, saved.error
         large = f", and {error.large:.2f} from 256 MiB" if error.large else ""
@@ -145,32 +150,28 @@ def _summary(found: Fit, saved: Calibration | None) -> Iterator[str]:
         yield f"It misses these runs by a median factor of {error.overall:.2f}{large}."
 
 
-def _one_run(found: Fit) -> Iterator[str]:
-    from topologies.support.units import format_bandwidth, format_time
-
+def _one_run(fitted: Fit) -> Iterator[str]:
     rows = {
-        "log": f"{found.collective} on {found.ranks} ranks, {len(found.points)} sizes",
-        "latency": format_time(found.latency) if found.latency else "unknown",
-        "busbw": f"{format_bandwidth(found.busbw)} for large messages" if found.busbw else "unknown",
+        "log": f"{fitted.collective} on {fitted.ranks} ranks, {len(fitted.points)} sizes",
+        "latency": format_time(fitted.latency) if fitted.latency else "unknown",
+        "busbw": f"{format_bandwidth(fitted.busbw)} for large messages" if fitted.busbw else "unknown",
     }
-    if found.ceiling or found.predicted:
-        yield from _sizes(found)
-    if found.share:
-        rows["against NCCL"] = f"{found.share:.0%} of its predicted speed at the largest sizes"
-    if found.ceiling and found.plain_ceiling and found.bottleneck:
-        rows["ceiling"] = _reached(found, found.ceiling)
-        if found.plain_ceiling < 0.99 * found.ceiling:
-            rows["  without in-switch"] = _reached(found, found.plain_ceiling)
-        rows["bottleneck"] = found.bottleneck
-    if found.verdict:
-        rows["verdict"] = _VERDICTS[found.verdict]
+    if fitted.ceiling or fitted.predicted:
+        yield from _sizes(fitted)
+    if fitted.share:
+        rows["against NCCL"] = f"{fitted.share:.0%} of its predicted speed at the largest sizes"
+    if fitted.ceiling and fitted.plain_ceiling and fitted.bottleneck:
+        rows["ceiling"] = _reached(fitted, fitted.ceiling)
+        if fitted.plain_ceiling < 0.99 * fitted.ceiling:
+            rows["  without in-switch"] = _reached(fitted, fitted.plain_ceiling)
+        rows["bottleneck"] = fitted.bottleneck
+    if fitted.verdict:
+        rows["verdict"] = _VERDICTS[fitted.verdict]
     yield from table(rows.items())
 
 
-def _many_runs(found: Fit) -> Iterator[str]:
-    from topologies.support.units import format_bandwidth, format_time
-
-    runs = sorted(found.runs, key=lambda run: run.verdict not in ("low", "above"))
+def _many_runs(fitted: Fit) -> Iterator[str]:
+    runs = sorted(fitted.runs, key=lambda run: run.verdict not in ("low", "above"))
     rows = [
         {
             "collective": run.collective,
@@ -188,9 +189,7 @@ def _many_runs(found: Fit) -> Iterator[str]:
         yield f"... and {len(runs) - _ROWS} more, which --json lists."
 
 
-def _sizes(found: Fit) -> list[str]:
-    from topologies.support.units import format_bandwidth, format_size, format_time
-
+def _sizes(fitted: Fit) -> list[str]:
     rows = [
         {
             "size": format_size(size),
@@ -200,13 +199,11 @@ def _sizes(found: Fit) -> list[str]:
             "busbw": format_bandwidth(busbw),
         }
         for (size, seconds, busbw, bound), usual in zip(
-            found.points, found.predicted or repeat(0), strict=False
+            fitted.points, fitted.predicted or repeat(0), strict=False
         )
     ]
     return [*named_table(rows), ""]
 
 
-def _reached(found: Fit, ceiling: float) -> str:
-    from topologies.support.units import format_bandwidth
-
-    return format_bandwidth(ceiling) + (f", {found.busbw / ceiling:.0%} reached" if found.busbw else "")
+def _reached(fitted: Fit, ceiling: float) -> str:
+    return format_bandwidth(ceiling) + (f", {fitted.busbw / ceiling:.0%} reached" if fitted.busbw else "")

@@ -11,6 +11,7 @@ import click
 from synth.cli.network_options import network_argument
 from synth.cli.options import file_option, folder_option, json_option, problem_options, search_options
 from synth.cli.output import emit, progress, table
+from topologies.support.units import format_size, format_time
 
 if TYPE_CHECKING:
     from synth.studies.frontier.points import Frontier, Point
@@ -48,38 +49,35 @@ def command(
     """
     from synth.studies.frontier.pareto import frontier
 
-    found = frontier(network, collective, **spec, **search, progress=progress())
+    result = frontier(network, collective, **spec, **search, progress=progress())
     if save:
-        found.save(save)
+        result.save(save)
     if plot:
-        found.plot(plot)
-    emit(as_json, found.to_dict(), lambda: _summary(found))
+        result.plot(plot)
+    emit(as_json, result.to_dict(), lambda: _summary(result))
 
 
-def _summary(found: Frontier) -> Iterator[str]:
-    from topologies.support.units import format_time
-
+def _summary(result: Frontier) -> Iterator[str]:
     header = "steps", "slices", "bandwidth", "in blocks", "cost", "wins at", "status"
-    if found.points:
-        yield from table([header, *(_row(point, found.block_seconds) for point in found.points)])
-        yield f"One block takes {format_time(found.block_seconds)} on the slowest lane."
+    if result.points:
+        yield from table([header, *(_row(point, result.block_seconds) for point in result.points)])
+        yield f"One block takes {format_time(result.block_seconds)} on the slowest lane."
     else:
         yield "No schedule within the limits was found."
     yield ""
-    terms = found.bound.terms
+    terms = result.bound.terms
     yield from table(
         [
-            ("bound", format_time(terms.total), f"attainable: {found.attainable}"),
-            ("  latency", format_time(terms.latency), f"attained alone: {found.latency_attained}"),
-            ("  bandwidth", format_time(terms.bandwidth), f"attained alone: {found.bandwidth_attained}"),
+            ("bound", format_time(terms.total), f"attainable: {result.attainable}"),
+            ("  latency", format_time(terms.latency), f"attained alone: {result.latency_attained}"),
+            ("  bandwidth", format_time(terms.bandwidth), f"attained alone: {result.bandwidth_attained}"),
         ]
     )
-    yield found.reason
+    yield result.reason
 
 
 def _row(point: Point, block_seconds: float) -> tuple[object, ...]:
     from synth.studies.frontier.points import BEST_FOUND, fraction
-    from topologies.support.units import format_time
 
     gap = f", at most {point.gap:.2%} above the optimum" if point.status == BEST_FOUND else ""
     return (
@@ -94,8 +92,6 @@ def _row(point: Point, block_seconds: float) -> tuple[object, ...]:
 
 
 def _sizes(wins: tuple[float, float] | None) -> str:
-    from topologies.support.units import format_size
-
     if wins is None:
         return "no size"
     low, high = wins

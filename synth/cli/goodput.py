@@ -62,26 +62,31 @@ def command(network: Network, collective: str, spec: dict[str, Any], as_json: bo
         Sweep(healthy=Case(kind="healthy", members=(), count=1, cost=0), cases=(), ranks=0, title=""), **job
     )
     sweep = failures(network, collective, **spec, kinds="link,switch", **options, progress=progress())
-    found = goodput(sweep, **job, seed=options["seed"])
-    policies = {name: {"goodput": one.goodput, **asdict(one)} for name, one in found.policies.items()}
+    estimate = goodput(sweep, **job, seed=options["seed"])
+    policies = {
+        name: {"goodput": policy.goodput, **asdict(policy)} for name, policy in estimate.policies.items()
+    }
     record: dict[str, Any] = {
         "policies": policies,
-        "interval": found.interval,
-        "assumptions": found.assumptions,
+        "interval": estimate.interval,
+        "assumptions": estimate.assumptions,
     }
     record |= {"unfinished": sweep.left, "cut_short": sweep.cut_short}
-    emit(as_json, record, lambda: _summary(found))
+    emit(as_json, record, lambda: _summary(estimate))
 
 
-def _summary(found: Goodput) -> Iterator[str]:
+def _summary(estimate: Goodput) -> Iterator[str]:
     rows = [
         (
             name,
-            *(f"{share:.4f}" for share in (one.goodput, one.scheduling, one.runtime, one.program)),
-            f"{one.simulated:.4f} ± {one.error:.4f}",
+            *(
+                f"{share:.4f}"
+                for share in (policy.goodput, policy.scheduling, policy.runtime, policy.program)
+            ),
+            f"{policy.simulated:.4f} ± {policy.error:.4f}",
         )
-        for name, one in found.policies.items()
+        for name, policy in estimate.policies.items()
     ]
     yield from table([("policy", "goodput", "scheduling", "runtime", "program", "Monte Carlo"), *rows])
     yield "\nAssumed:"
-    yield from (f"- {text}" for text in found.assumptions)
+    yield from (f"- {text}" for text in estimate.assumptions)

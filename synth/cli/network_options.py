@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from synth.cli.options import Command, stacked
 from synth.cli.output import assumed, warn
+from topologies.support.errors import InputError, located, quoted
 
 if TYPE_CHECKING:
     from topologies import Network
@@ -75,27 +76,15 @@ def _load(
     slow: tuple[str, ...],
     **options: Any,
 ) -> Network:
-    from topologies import InputError, load
-    from topologies.support.errors import located, quoted
-
-    def ends(text: str) -> tuple[str, str]:
-        if text.count(",") != 1:
-            raise InputError("expected two node ids, as in r0,r1")
-        a, b = (name if name in network.ids else name.strip() for name in text.split(","))
-        return a, b
+    from topologies import load
 
     network = load(source, **{name: value for name, value in options.items() if value is not False})
     for text in slow:
         with located(f"--slow {quoted(text)}"):
-            link, _, fraction = text.rpartition("=")
-            try:
-                kept = float(fraction)
-            except ValueError:
-                raise InputError("expected two node ids and a fraction, as in r0,r1=0.5") from None
-            network = network.with_slow_link(*ends(link), kept)
+            network = network.with_slow_link(*slow_link(text, network.ids))
     for text in fail:
         with located(f"--fail {quoted(text)}"):
-            network = network.without_link(*ends(text))
+            network = network.without_link(*link_ends(text, network.ids))
     for name in dict.fromkeys(fail_node):
         with located(f"--fail-node {quoted(name)}"):
             network = network.without_node(name)
@@ -105,17 +94,31 @@ def _load(
     return network
 
 
+def link_ends(text: str, ids: Collection[str] = ()) -> tuple[str, str]:
+    """The two nodes in `--fail A,B`. Spaces around a name are dropped, unless `ids` has it with them."""
+    if text.count(",") != 1:
+        raise InputError("expected two node ids, as in r0,r1")
+    a, b = (name if name in ids else name.strip() for name in text.split(","))
+    return a, b
+
+
+def slow_link(text: str, ids: Collection[str] = ()) -> tuple[str, str, float]:
+    """The two nodes and the fraction in `--slow A,B=0.5`."""
+    link, _, fraction = text.rpartition("=")
+    try:
+        kept = float(fraction)
+    except ValueError:
+        raise InputError("expected two node ids and a fraction, as in r0,r1=0.5") from None
+    return *link_ends(link, ids), kept
+
+
 def point_to_profile(network: Network) -> None:
     """Say once that a command which prices GPUs with ideal constants has an option for realistic ones."""
     from synth.model.cluster import Cluster
 
     ctx = click.get_current_context()
-    ideal = ctx.params.get("profile", "") is None and ctx.command.name not in (
-        "fit",
-        "predict",
-        "diagnose",
-        "plan",
-    )
+    realistic = "fit", "predict", "diagnose", "plan"  # these take the profile nccl by default
+    ideal = ctx.params.get("profile", "") is None and ctx.command.name not in realistic
     if ideal and not ctx.meta.get("pointed") and Cluster(network).has_gpus:
         ctx.meta["pointed"] = True
         warn(

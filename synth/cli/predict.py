@@ -10,6 +10,7 @@ import click
 from synth.cli.network_options import network_argument
 from synth.cli.options import cost_options, file_option, json_option, root_option
 from synth.cli.output import assumed, emit, progress, table
+from topologies.support.units import format_bandwidth
 
 if TYPE_CHECKING:
     from synth.nccl.prediction import Prediction
@@ -44,31 +45,35 @@ def command(
     from synth.nccl.prediction import predict
 
     progress()  # says so if kernels must be compiled first
-    found = predict(network, collective, groups=None if groups is None else read_groups(groups), **options)
-    assumed(found.assumptions)
+    prediction = predict(
+        network, collective, groups=None if groups is None else read_groups(groups), **options
+    )
+    assumed(prediction.assumptions)
     if plot is not None:
-        found.plot(plot)
+        prediction.plot(plot)
     keys = "collective", "ranks", "ceiling", "bottleneck", "assumptions", "cut_short"
-    record = {key: getattr(found, key) for key in keys}
-    emit(as_json, record | {"points": [point._asdict() for point in found.points]}, lambda: _summary(found))
+    record = {key: getattr(prediction, key) for key in keys}
+    emit(
+        as_json,
+        record | {"points": [point._asdict() for point in prediction.points]},
+        lambda: _summary(prediction),
+    )
 
 
-def _summary(found: Prediction) -> Iterator[str]:
-    from topologies.support.units import format_bandwidth
-
+def _summary(prediction: Prediction) -> Iterator[str]:
     rows = [
         (
             *(f"{size:.0f}", f"{seconds * 1e6:.1f}", f"{algbw / 1e9:.2f}", f"{busbw / 1e9:.2f}", algorithm),
-            f"{busbw / found.ceiling:.0%}",
+            f"{busbw / prediction.ceiling:.0%}",
         )
-        for size, seconds, algbw, busbw, algorithm in found.points
+        for size, seconds, algbw, busbw, algorithm in prediction.points
     ]
     yield from table(
         [("size (B)", "time (us)", "algbw (GB/s)", "busbw (GB/s)", "algorithm", "of ceiling"), *rows]
     )
     yield ""
-    summary = {"predicted": f"{found.collective} on {found.ranks} ranks"}
-    summary["ceiling"] = f"{format_bandwidth(found.ceiling)} of bus bandwidth, for any algorithm"
-    if found.bottleneck:
-        summary["busiest link"] = " to ".join(found.bottleneck)
+    summary = {"predicted": f"{prediction.collective} on {prediction.ranks} ranks"}
+    summary["ceiling"] = f"{format_bandwidth(prediction.ceiling)} of bus bandwidth, for any algorithm"
+    if prediction.bottleneck:
+        summary["busiest link"] = " to ".join(prediction.bottleneck)
     yield from table(summary.items())

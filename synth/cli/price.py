@@ -10,6 +10,7 @@ import click
 from synth.cli.network_options import network_options
 from synth.cli.options import file_option, json_option, time_limit_option
 from synth.cli.output import assumed, emit, table
+from topologies.support.units import format_time
 
 if TYPE_CHECKING:
     from topologies.network import Network
@@ -51,7 +52,6 @@ def command(
     from synth.authoring.pricing import price
     from synth.checks.schedule_reader import load_schedule
     from synth.formats.problem_files import read_size_list, read_sizes
-    from topologies.support.units import format_time
 
     if source is None and any(getattr(load_network, "keywords", {}).values()):
         raise click.UsageError("the options that complete or damage a network need --network")
@@ -60,21 +60,21 @@ def command(
     read = read_sizes if problem.pattern.unicast else read_size_list
     ranks = [problem.network.ids[node] for node in problem.groups[0]]
     network = None if source is None else load_network(source)
-    found = price(schedule, network, sizes=None if sizes is None else read(sizes, ranks), **options)
-    assumed(found.notes)
-    if found and output is not None:
-        found.schedule.save(output)
+    pricing = price(schedule, network, sizes=None if sizes is None else read(sizes, ranks), **options)
+    assumed(pricing.notes)
+    if pricing and output is not None:
+        pricing.schedule.save(output)
 
     def summary() -> Iterator[str]:
-        yield "valid" if found else f"invalid: {found.reason}"
-        if found.cost is not None:
+        yield "valid" if pricing else f"invalid: {pricing.reason}"
+        if pricing.cost is not None:
             rows = {
-                "cost": format_time(found.cost),
-                "bound": format_time(found.bound),
-                "ratio": f"{found.ratio:.4f}",
+                "cost": format_time(pricing.cost),
+                "bound": format_time(pricing.bound),
+                "ratio": f"{pricing.ratio:.4f}",
             }
-            yield from table([*rows.items(), ("bottleneck", found.proof.bottleneck)])
+            yield from table([*rows.items(), ("bottleneck", pricing.proof.bottleneck)])
 
     keys = "valid", "cost", "bound", "ratio", "reason", "notes", "cut_short"
-    emit(as_json, {key: getattr(found, key) for key in keys}, summary)
-    ctx.exit(0 if found else 1)
+    emit(as_json, {key: getattr(pricing, key) for key in keys}, summary)
+    ctx.exit(0 if pricing else 1)

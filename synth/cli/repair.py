@@ -6,8 +6,11 @@ from typing import Any
 
 import click
 
+from synth.cli.network_options import link_ends, slow_link
 from synth.cli.options import file_option, json_option, search_options
 from synth.cli.output import emit, progress, table
+from topologies.support.errors import located
+from topologies.support.units import format_time
 
 
 @click.command("repair")
@@ -40,11 +43,12 @@ def command(
     if not (fail or fail_node or slow):
         raise click.UsageError("name what failed with --fail, --fail-node or --slow")
     from synth.resilience.failures import Failure, repair
-    from topologies.support.units import format_time
 
-    failure = Failure(
-        links=[_ends(text, "--fail") for text in fail], nodes=fail_node, slow=[*map(_slow, slow)]
-    )
+    with located("--fail"):
+        links = [link_ends(text) for text in fail]
+    with located("--slow"):
+        slowed = [slow_link(text) for text in slow]
+    failure = Failure(links=links, nodes=fail_node, slow=slowed)
     result = repair(healthy, failure, **search, progress=progress())
     if output is not None:
         result.schedule.save(output)
@@ -61,19 +65,3 @@ def command(
     keys = "cost", "bound", "ratio", "steps", "method", "cut_short", "healthy", "slowdown"
     record = {key: getattr(result, key) for key in keys} | {"bottleneck": rows["bottleneck"]}
     emit(as_json, record, lambda: table(rows.items()))
-
-
-def _ends(text: str, option: str) -> tuple[str, str]:
-    if text.count(",") != 1:
-        raise click.BadParameter(f"{text!r} is not two node ids, as in r0,r1", param_hint=option)
-    a, b = text.split(",")
-    return a.strip(), b.strip()
-
-
-def _slow(text: str) -> tuple[str, str, float]:
-    link, _, fraction = text.rpartition("=")
-    try:
-        kept = float(fraction)
-    except ValueError:
-        raise click.BadParameter(f"{text!r} has no fraction, as in r0,r1=0.5", param_hint="--slow") from None
-    return *_ends(link, "--slow"), kept

@@ -11,6 +11,7 @@ import click
 from synth.cli.options import json_option
 from synth.cli.output import emit, table, warn
 from synth.cli.status import Status, lacks_memory
+from topologies.support.units import format_size, format_time
 
 if TYPE_CHECKING:
     from synth.running.results import Run
@@ -77,8 +78,6 @@ def command(ctx: click.Context, file: str, as_json: bool, **options: Any) -> Non
 
 
 def _summary(done: Run) -> Iterator[str]:
-    from topologies.support.units import format_size, format_time
-
     yield "correct: the data equals PyTorch's" if done.correct else f"failed: {done.reason}"
     if done.seconds is None or done.library_seconds is None:
         return

@@ -22,14 +22,14 @@ def command(file: str, as_json: bool, **chosen: Any) -> None:
     """
     from synth.authoring.listing import show
 
-    found = show(file, **chosen)
+    listing = show(file, **chosen)
     record = {
-        **{key: getattr(found.verdict, key) for key in ("valid", "cost", "reason")},
-        "steps": [row._asdict() for row in found.steps],
+        **{key: getattr(listing.verdict, key) for key in ("valid", "cost", "reason")},
+        "steps": [row._asdict() for row in listing.steps],
         "transfers": [
             {"step": row.step, "number": row.number, **row.transfer._asdict(), "bytes": row.bytes}
-            for row in found.transfers
+            for row in listing.transfers
         ],
-        "matching": found.matching,
+        "matching": listing.matching,
     }
-    emit(as_json, record, lambda: [str(found)])
+    emit(as_json, record, lambda: [str(listing)])

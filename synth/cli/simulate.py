@@ -2,6 +2,7 @@ import click
 
 from synth.cli.options import file_option, json_option
 from synth.cli.output import emit, table
+from topologies.support.units import format_size, format_time
 
 
 @click.command("simulate")
@@ -36,7 +37,6 @@ def command(
 ) -> None:
     """Time a schedule on links that are shared max-min fairly."""
     from synth.simulator import simulate
-    from topologies.support.units import format_size, format_time
 
     switching = switching or ("cut-through" if packet is None else "store-and-forward")
     result = simulate(

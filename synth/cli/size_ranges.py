@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any
 from synth.cli.options import protect
 from synth.cli.output import emit, progress, table
 from synth.nccl.gain import gain_text
+from topologies.support.errors import InputError
+from topologies.support.units import format_size, format_time
 
 if TYPE_CHECKING:
     from synth.studies.size_ranges import SizeRange, SizeRanges, TextbookRange
@@ -35,23 +37,22 @@ def show(
 ) -> None:
     """Print the ranges. With `output`, write each one's schedule under that name with its number."""
     from synth.studies.size_ranges import size_ranges
-    from topologies.support.errors import InputError
 
     spec = dict(spec)
     if spec.pop("sizes") is not None:
         raise InputError("--sizes gives a matrix of sizes, which cannot go with a range in --size")
-    found = size_ranges(network, collective, **spec, **search, progress=progress())
-    files = [output and _numbered(output, number) for number, _ in enumerate(found.ranges, 1)]
-    for one, file in zip(found.ranges, files, strict=True):
+    best = size_ranges(network, collective, **spec, **search, progress=progress())
+    files = [output and _numbered(output, number) for number, _ in enumerate(best.ranges, 1)]
+    for part, file in zip(best.ranges, files, strict=True):
         if file:
-            one.result.schedule.save(file)
+            part.result.schedule.save(file)
     record = {
-        "ranges": list(map(_record, found.ranges, files)),
-        "textbook": list(map(asdict, found.textbook)),
-        "crossovers": list(map(asdict, found.crossovers)),
-        "cut_short": found.cut_short,
+        "ranges": list(map(_record, best.ranges, files)),
+        "textbook": list(map(asdict, best.textbook)),
+        "crossovers": list(map(asdict, best.crossovers)),
+        "cut_short": best.cut_short,
     }
-    emit(as_json, record, lambda: _summary(found, files))
+    emit(as_json, record, lambda: _summary(best, files))
 
 
 def _numbered(output: str, number: int | str) -> str:
@@ -61,9 +62,9 @@ def _numbered(output: str, number: int | str) -> str:
     return str(path.with_name(f"{path.name.removesuffix(ending)}-{number}{ending}"))
 
 
-def _record(one: SizeRange, file: str | None) -> dict[str, Any]:
-    record = {key: getattr(one, key) for key in ("start", "stop", "method", "fixed", "per_byte", "ratio")}
-    result = one.result
+def _record(part: SizeRange, file: str | None) -> dict[str, Any]:
+    record = {key: getattr(part, key) for key in ("start", "stop", "method", "fixed", "per_byte", "ratio")}
+    result = part.result
     at_stop: dict[str, Any] = {
         "cost": result.cost,
         "bound": result.bound,
@@ -73,19 +74,17 @@ def _record(one: SizeRange, file: str | None) -> dict[str, Any]:
     return record | {"steps": result.steps, "slices": result.schedule.slices, **at_stop, "file": file}
 
 
-def _summary(found: SizeRanges, files: Sequence[str | None]) -> Iterator[str]:
-    from topologies.support.units import format_size, format_time
-
-    def sizes(one: SizeRange | TextbookRange) -> str:
-        return f"{format_size(one.start)} to {format_size(one.stop)}"
+def _summary(best: SizeRanges, files: Sequence[str | None]) -> Iterator[str]:
+    def sizes(part: SizeRange | TextbookRange) -> str:
+        return f"{format_size(part.start)} to {format_size(part.stop)}"
 
     rows = [
         (
-            *(sizes(one), one.method, one.result.steps, one.result.schedule.slices),
-            f"{format_time(one.cost(one.start))} to {format_time(one.result.cost)}",
-            *(f"{one.ratio:.3f}", file or ""),
+            *(sizes(part), part.method, part.result.steps, part.result.schedule.slices),
+            f"{format_time(part.cost(part.start))} to {format_time(part.result.cost)}",
+            *(f"{part.ratio:.3f}", file or ""),
         )
-        for one, file in zip(found.ranges, files, strict=True)
+        for part, file in zip(best.ranges, files, strict=True)
     ]
     header = (
         "size",
@@ -98,21 +97,23 @@ def _summary(found: SizeRanges, files: Sequence[str | None]) -> Iterator[str]:
     )
     yield from table([header, *rows])
     gains = [
-        (format_size(one.stop), format_time(nccl.seconds), nccl.algorithm, gain_text(one.result.gain))
-        for one in found.ranges
-        if (nccl := one.result.nccl) and one.result.gain
+        (format_size(part.stop), format_time(nccl.seconds), nccl.algorithm, gain_text(part.result.gain))
+        for part in best.ranges
+        if (nccl := part.result.nccl) and part.result.gain
     ]
     if gains:
         yield ""
         yield from table([("size", "NCCL", "its algorithm", "gain over NCCL"), *gains])
-    if found.textbook:
-        usual = [(sizes(one), one.name, "{:.2f}× to {:.2f}×".format(*one.slowdown)) for one in found.textbook]
+    if best.textbook:
+        usual = [
+            (sizes(part), part.name, "{:.2f}× to {:.2f}×".format(*part.slowdown)) for part in best.textbook
+        ]
         yield ""
         yield from table([("size", "best textbook algorithm", "of ours"), *usual])
     yield "\nCrossovers, where a textbook algorithm is 1% from the best:" + (
-        "" if found.crossovers else " none"
+        "" if best.crossovers else " none"
     )
     yield from table(
-        (format_size(one.size), f"{one.baseline} {'falls behind' if one.falls_behind else 'catches up'}")
-        for one in found.crossovers
+        (format_size(part.size), f"{part.baseline} {'falls behind' if part.falls_behind else 'catches up'}")
+        for part in best.crossovers
     )

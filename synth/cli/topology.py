@@ -11,6 +11,7 @@ import click
 from synth.cli.network_options import network_options
 from synth.cli.options import file_option, json_option
 from synth.cli.output import emit, table, warn
+from topologies.support.units import format_bandwidth, format_time
 
 if TYPE_CHECKING:
     from topologies import Network
@@ -80,11 +81,10 @@ def _list(as_json: bool) -> None:
 
 
 def _summary(network: Network, counts: dict[str, int]) -> Iterator[str]:
-    from topologies.support.units import format_bandwidth, format_time
-
     yield f"{network.name}: " + ", ".join(f"{what} {count:,}" for what, count in counts.items() if count)
-    columns = (network.is_rank[network.src] * 1 + network.is_rank[network.dst], network.lanes)
-    kinds = list(zip(*(c.tolist() for c in (*columns, network.bandwidth, network.latency)), strict=True))
+    rank_ends = network.is_rank[network.src].astype(int) + network.is_rank[network.dst]
+    columns = rank_ends, network.lanes, network.bandwidth, network.latency
+    kinds = list(zip(*(column.tolist() for column in columns), strict=True))
     example = {kind: link for link, kind in reversed(list(enumerate(kinds)))}
     rows: list[tuple[object, ...]] = [("links", "between", "bandwidth", "latency", "such as")]
     for kind, count in Counter(kinds).most_common(_KINDS_SHOWN):

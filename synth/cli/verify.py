@@ -6,6 +6,7 @@ import click
 
 from synth.cli.options import json_option
 from synth.cli.output import emit
+from topologies.support.units import format_time
 
 
 @click.command("verify")
@@ -18,7 +19,6 @@ def command(ctx: click.Context, file: str, as_json: bool) -> None:
     A schedule's cost, and the bound that its prices prove, are recomputed. Exits 1 if FILE is invalid.
     """
     from synth.checks.verification import verify
-    from topologies.support.units import format_time
 
     verdict = verify(file)
 

@@ -28,9 +28,11 @@ def program_bound(
 
 
 def cut_seconds(cluster: Cluster, program: str, groups: Ints, root: int) -> float:
-    """Seconds for a byte of the buffer, from what must cross the links of each GPU and of each domain.
+    """Seconds for each byte of the buffer, from what must cross the links of each GPU and of each domain.
 
-    It takes linear time, and equals the bandwidth term where uplinks do not block and hosts are alike.
+    It is the bandwidth term of two kinds of cut, counted directly. That takes a millisecond where a proof by
+    prices takes ten on two hosts and a second on thousands of ranks, so it serves for many runs and for large
+    ones. The two are equal where uplinks do not block and hosts are alike.
     """
     network = cluster.network
     able = network.multicast | network.reduces
@@ -58,9 +60,8 @@ def _crossing(program: str, part: Ints, root: int) -> Floats:
     n, inside = len(part), np.bincount(part)
     if program in MORE_PROGRAMS:
         src, dst, share = messages(program, n, root)
-        return np.bincount(
-            part[src if program == "scatter" else dst], share * (part[src] != part[dst]), len(inside)
-        ).astype(float)
+        crossing = np.where(part[src] != part[dst], share, 0.0)
+        return np.bincount(part[src if program == "scatter" else dst], crossing, len(inside)).astype(float)
     if program in ("broadcast", "reduce"):
         return (np.arange(len(inside)) != part[root]).astype(float)
     if program == "allreduce":

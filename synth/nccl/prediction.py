@@ -41,10 +41,13 @@ class PredictedPoint(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Prediction(SearchResult):
-    """NCCL's `points`, in order of size. `ceiling` is the most bus bandwidth that the links allow anyone.
+    """What NCCL should reach for one `collective` on groups of `ranks` ranks.
 
-    `bottleneck` has the ends of the link that NCCL keeps busiest at the largest size, and `assumptions` tell
-    what was taken for the GPUs and the constants.
+    Attributes:
+        points: The `size` (bytes), `seconds`, `algbw`, `busbw` and `algorithm` at each size, smallest first.
+        ceiling: The bus bandwidth, in bytes per second, that no algorithm can pass on these links.
+        bottleneck: The ids at the ends of the link that NCCL keeps busiest at the largest size.
+        assumptions: What was taken for the GPUs and the constants, in words.
     """
 
     collective: str
@@ -63,7 +66,7 @@ class Prediction(SearchResult):
             axes.plot(*_curve(self.points), color="grey", linewidth=1)
             for name in dict.fromkeys(point.algorithm for point in self.points):
                 axes.plot(
-                    *_curve(tuple(one for one in self.points if one.algorithm == name)), "o", label=name
+                    *_curve(tuple(point for point in self.points if point.algorithm == name)), "o", label=name
                 )
             axes.xaxis.set_major_formatter(lambda size, _: format_size(size))
             axes.set(ylabel="bus bandwidth (GB/s)", ylim=(0, None))
@@ -89,10 +92,22 @@ def predict(
     profile: Profile | FilePath | None = None,
     time_limit: Quantity | None = None,
 ) -> Prediction:
-    """The times that nccl-tests or rccl-tests should measure, at one `size` or at each doubling of a range.
+    """Predict the times that nccl-tests or rccl-tests should measure on a network.
 
-    `collective` may also be "sendrecv", "gather" or "scatter". `profile` is "nccl" unless it is given, and
-    `time_limit` is for the proof of the ceiling. The other arguments are those of `synthesize`.
+    Args:
+        network: The cluster, from `topologies.load`.
+        collective: The test's collective. It may also be "sendrecv", "gather" or "scatter", but not
+            "alltoallv".
+        size: One rank's whole buffer in bytes, or a range in which each size doubles the last.
+        root: The root's position in its group, for a collective that has one.
+        groups: Lists of rank ids that run the collective at once. By default all ranks are one group.
+        gamma, overhead, step_time, launch_time: Seconds for each byte added, each message, each step and
+            the launch, in place of the profile's.
+        profile: "nccl" (the default), or a `Profile` or its file, as `fit` calibrates it.
+        time_limit: Seconds for the proof of the ceiling, 3 by default.
+
+    Returns:
+        A `Prediction`, with a point for each size.
 
     >>> point = predict(topologies.load("dgx-h100"), "allreduce", size="8GiB").points[0]
     >>> point.algorithm, round(point.busbw / 1e9)
@@ -111,8 +126,8 @@ def predict(
     used, factor = costs.nccl_profile(network), bus_factor(program, ranks)
     times = NcclModel.of(cluster, program, members, root).times(sizes, used)
     points = tuple(
-        PredictedPoint(one, time.seconds, one / time.seconds, factor * one / time.seconds, time.algorithm)
-        for one, time in zip(sizes, times, strict=True)
+        PredictedPoint(size, seconds, size / seconds, factor * size / seconds, algorithm)
+        for size, (seconds, algorithm, _) in zip(sizes, times, strict=True)
     )
     if members.size <= MOST_PROVED:
         per_byte = program_bound(network, program, members, root, 1e9, Costs(), budget).terms.bandwidth / 1e9
@@ -131,13 +146,13 @@ def predict(
 
 def assumptions(cluster: Cluster, profile: Profile) -> tuple[str, ...]:
     """What a prediction takes for granted, in words."""
-    found = []
+    texts = []
     if not cluster.has_gpus:
-        found.append("each rank is a GPU, although the network does not look like hosts of GPUs")
+        texts.append("each rank is a GPU, although the network does not look like hosts of GPUs")
     if profile.name == "nccl":
         like = f" on GPUs like the {cluster.gpu_name.upper()}" if cluster.gpu_name else ""
-        found.append(f"NCCL's usual constants{like}; synth fit --save-profile measures yours (--profile)")
-    return tuple(found)
+        texts.append(f"NCCL's usual constants{like}; synth fit --save-profile measures yours (--profile)")
+    return tuple(texts)
 
 
 def _doublings(size: Quantity | tuple[Quantity, Quantity]) -> list[float]:

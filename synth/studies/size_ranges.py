@@ -83,7 +83,13 @@ class Crossover:
 
 @dataclass(frozen=True, kw_only=True)
 class SizeRanges(SearchResult):
-    """Three lists, each in order of size, and whether the time limit cut the search short."""
+    """The best schedules over a range of sizes. Each list is in order of size.
+
+    Attributes:
+        ranges: The parts of the range, each with its best schedule.
+        textbook: The parts of the range by their best textbook algorithm.
+        crossovers: The sizes at which a textbook algorithm falls 1% behind the best schedule, or catches up.
+    """
 
     ranges: Sequence[SizeRange]
     textbook: Sequence[TextbookRange]
@@ -109,12 +115,28 @@ def size_ranges(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> SizeRanges:
-    """The best schedule for each part of a range of sizes, and where the textbook algorithms keep up.
+    """Find the best schedule for each part of a range of sizes, and where textbook algorithms keep up.
 
-    `time_limit` is for the whole range. The other arguments are those of `synthesize`.
+    Args:
+        network: The network, from `topologies.load`.
+        collective: The name of a collective that takes one size.
+        size: The range of one rank's whole buffer: text such as "1KB..1GB", or both ends in bytes.
+        root: The root's position in its group, for a collective that has one.
+        groups: Lists of rank ids that run the collective at once. By default all ranks are one group.
+        gamma, overhead, step_time, launch_time: Seconds for each byte added, each message, each step and
+            the launch. By default they are the profile's, or else ideal.
+        profile: "nccl", a `Profile` or its file, for realistic constants and link speeds.
+        method: Use only "engine", or one textbook algorithm. By default all are tried.
+        max_steps, max_slices: Allow at most this many steps, or chunks in a block.
+        time_limit: Seconds for the whole range, 25 by default up to 512 ranks.
+        seed: One seed gives one result, unless the time limit cuts the search short.
+        progress: A function that receives a line of text now and then.
 
-    >>> found = size_ranges(topologies.load("switch:16"), "allreduce", size="1KB..1GB", overhead="2us")
-    >>> found.ranges[0].method
+    Returns:
+        A `SizeRanges`. Each of its `ranges` has a verified schedule.
+
+    >>> best = size_ranges(topologies.load("switch:16"), "allreduce", size="1KB..1GB", overhead="2us")
+    >>> best.ranges[0].method
     'recursive-doubling'
     """
     low, high = parse_range(size)
@@ -131,13 +153,13 @@ def size_ranges(
     seconds = time_limit_or(usual, time_limit)
     search = _RangeSearch(problem, Envelope(low, high), known_method(method), max_steps, max_slices)
     budget, sizes = Budget(seconds, progress), _samples(low, high)
-    for done, one in enumerate(sizes):
+    for done, sample in enumerate(sizes):
         if done and budget.expired:
             break
-        say = partial(_say, budget, f"size {done + 1} of {len(sizes)}, {format_size(one)}")
+        say = partial(_say, budget, f"size {done + 1} of {len(sizes)}, {format_size(sample)}")
         say("starting")
         share = budget.remaining * 2 / (len(sizes) - done + 1)
-        search.solve_at(one, budget.within(share, say), seed, _EFFORT * effort(seconds, usual))
+        search.solve_at(sample, budget.within(share, say), seed, _EFFORT * effort(seconds, usual))
     return replace(search.ranges(), cut_short=budget.cut_short)
 
 
@@ -187,22 +209,19 @@ class _RangeSearch:
             self.proof = result.proof
         self._add_textbook(problem, budget)
         latency, bandwidth, reduction, overhead = total_costs(result.schedule).tolist()
-        self.best.add(
-            [
-                CostLine(
-                    latency + overhead, (bandwidth + reduction) / size, result.method, lambda: result.schedule
-                )
-            ]
-        )
+        per_byte = (bandwidth + reduction) / size
+        self.best.add([CostLine(latency + overhead, per_byte, result.method, lambda: result.schedule)])
 
     def ranges(self) -> SizeRanges:
         best = self.best
-        usual = Envelope(best.low, best.high, (line for one in self.textbook.values() for line in one.lines))
+        usual = Envelope(
+            best.low, best.high, (line for envelope in self.textbook.values() for line in envelope.lines)
+        )
         best.thin(_SLACK, usual)
         crossovers = [
             Crossover(size=size, baseline=name, falls_behind=behind)
-            for name, one in self.textbook.items()
-            for size, behind in best.crossings(one, _LEVEL)
+            for name, envelope in self.textbook.items()
+            for size, behind in best.crossings(envelope, _LEVEL)
         ]
         return SizeRanges(
             ranges=[
@@ -213,22 +232,22 @@ class _RangeSearch:
         )
 
     def _add_textbook(self, problem: Problem, budget: Budget) -> None:
-        for one in baselines(problem, budget if self.textbook else Budget(), max_steps=self.max_steps):
+        for baseline in baselines(problem, budget if self.textbook else Budget(), max_steps=self.max_steps):
             lines = [
-                CostLine(fixed, scaled / problem.size, one.name, partial(one.planner.build, plan))
-                for plan in one.plans
+                CostLine(fixed, scaled / problem.size, baseline.name, partial(baseline.planner.build, plan))
+                for plan in baseline.plans
                 if plan.slices <= (self.max_slices or plan.slices)
-                for fixed, scaled in [one.planner.line(plan)]
+                for fixed, scaled in [baseline.planner.line(plan)]
             ]
             if lines:
-                self.textbook.setdefault(one.name, Envelope(self.best.low, self.best.high)).add(lines)
-            if self.method in (None, one.name):
+                self.textbook.setdefault(baseline.name, Envelope(self.best.low, self.best.high)).add(lines)
+            if self.method in (None, baseline.name):
                 self.best.add(lines)
 
     def _range(self, line: CostLine, start: float, stop: float) -> SizeRange:
         assert self.proof is not None
         proof = _scaled(self.proof, stop)
-        costs = {name: one.at(stop) for name, one in self.textbook.items()}
+        costs = {name: envelope.at(stop) for name, envelope in self.textbook.items()}
         result = verified(line.build(), line.method, proof, costs)
         ratio = max(result.ratio, _ratio(line.at(start), _scaled(proof, start).value))
         return SizeRange(

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 
 import topologies
 from tests.networks import networks, shuffled
-from topologies.builder import Builder
+from topologies.builder import NetworkBuilder
 from topologies.symmetry import free_generators, free_group, symmetry
 from topologies.symmetry.graph import build, classes, describe
 from topologies.symmetry.partition import equitable
@@ -50,7 +50,7 @@ def assert_exact_orbits(network):
 
 
 def from_graph(graph):
-    builder = Builder()
+    builder = NetworkBuilder()
     builder.ranks(len(graph))
     builder.links(*np.array(nx.convert_node_labels_to_integers(graph).edges).T, 1e9, 1e-6)
     return builder.build()

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from topologies.accelerators import TPUS, model_in
-from topologies.builder import Builder
+from topologies.builder import NetworkBuilder
 from topologies.families import clos, direct, gpus, sites, switched
 from topologies.families.spec import Spec
 from topologies.network import Network
@@ -26,7 +26,7 @@ COMMON_OPTIONS = ("bandwidth", "latency", "forwards", "multicast", "reduces", "h
 class Family(NamedTuple):
     example: str  # what follows the colon
     about: str
-    build: Callable[[Builder, Spec], Ints]  # returns the nodes at which links to other sites would end
+    build: Callable[[NetworkBuilder, Spec], Ints]  # returns the nodes at which links to other sites would end
     sides: tuple[int, ...] = (1,)  # how many numbers a shape may have; empty for any
     options: tuple[str, ...] = ()
     hosted: bool = False  # it has hosts of its own, which a machine replaces one for one
@@ -127,6 +127,6 @@ def with_abilities(network: Network, settings: Settings) -> Network:
 
 def build(spec: Spec, name: str, machine: Machine | None = None) -> Network:
     """The network of this family, with the machine at its ports."""
-    builder, spec = Builder(), replace(spec, machine=machine)
+    builder, spec = NetworkBuilder(), replace(spec, machine=machine)
     border = FAMILIES[name].build(builder, spec).ravel()
     return sites.at_sites(with_abilities(builder.build(), spec), border, spec)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from topologies.builder import Builder, check_size
+from topologies.builder import NetworkBuilder, check_size
 from topologies.families.ports import Ports, add_ports
 from topologies.families.spec import Spec
 from topologies.support.errors import InputError
@@ -21,12 +21,12 @@ _RADIX = 64
 _TIERS = ("leaf", "spine", "core", "supercore", "hypercore")
 
 
-def clos(builder: Builder, spec: Spec) -> Ints:
+def clos(builder: NetworkBuilder, spec: Spec) -> Ints:
     ports = add_ports(builder, spec, spec.shape[0], railed=not spec.flag("spine", True))
     return add_clos(builder, spec, ports, spec.bandwidth)
 
 
-def add_clos(builder: Builder, spec: Spec, ports: Ports, rate: float) -> Ints:
+def add_clos(builder: NetworkBuilder, spec: Spec, ports: Ports, rate: float) -> Ints:
     """One Clos above all the ports, or with `spine=no` one for each rail. Returns the top tier."""
     radix, apart = spec.count("radix", _RADIX, least=4), not spec.flag("spine", True)
     if apart and ports.rails == 1 < ports.width:
@@ -41,7 +41,7 @@ def add_clos(builder: Builder, spec: Spec, ports: Ports, rate: float) -> Ints:
         ports.plug(builder, spec, leaves[:, np.arange(count) // each].T.ravel(), 1)
     else:
         ports.plug(builder, spec, leaves[0], each)
-    split = f", whose leaves have {down} ports down and {up} up" * (tiers > 1)
+    split = f", whose leaves have {down} ports down and {up} up" if tiers > 1 else ""
     whose = f"each of {planes} rails is" if apart else "the fabric is"
     spec.assume(f"{whose} {counted(tiers, 'tier')} of switches with {radix} ports{split} (option radix)")
     return _add_above(builder, spec, leaves, up, radix, rate, _TIERS[1:tiers])
@@ -69,7 +69,7 @@ def _tiers(spec: Spec, count: int, radix: int, down: int) -> int:
 
 
 def _add_above(
-    builder: Builder, spec: Spec, below: Ints, up: int, radix: int, rate: float, names: tuple[str, ...]
+    builder: NetworkBuilder, spec: Spec, below: Ints, up: int, radix: int, rate: float, names: tuple[str, ...]
 ) -> Ints:
     """A tier for each name. Each row of `below` is joined on its own, with `up` cables from every switch."""
     for name in names[:-1]:

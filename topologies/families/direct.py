@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from topologies.accelerators import TpuModel
-from topologies.builder import Builder, check_size
+from topologies.builder import NetworkBuilder, check_size
 from topologies.families.ports import add_direct
 from topologies.families.spec import Spec
 from topologies.network import Medium
@@ -35,24 +35,24 @@ def neighbours(shape: Sequence[int], wraps: Sequence[bool], twisted: bool = Fals
         moved = points.copy()
         moved[axis] += 1
         if twisted and side == short:
-            moved += short * (sides > short) * last
+            moved += np.where((sides > short) & last, short, 0)
         kept = ~last | (wrap and side > 1)
         src.append(np.flatnonzero(kept))
         dst.append(np.ravel_multi_index(tuple(moved % sides), shape)[kept])
     return np.concatenate(src), np.concatenate(dst)
 
 
-def grid(builder: Builder, spec: Spec, *, wrap: bool, twisted: bool = False) -> Ints:
+def grid(builder: NetworkBuilder, spec: Spec, *, wrap: bool, twisted: bool = False) -> Ints:
     cables = neighbours(spec.shape, [wrap] * len(spec.shape), twisted)
     return add_direct(builder, spec, math.prod(spec.shape), cables, spec.bandwidth, forwards=True)
 
 
-def hypercube(builder: Builder, spec: Spec) -> Ints:
+def hypercube(builder: NetworkBuilder, spec: Spec) -> Ints:
     check_size(ranks=2 ** min(spec.shape[0], 40))
     return grid(builder, replace(spec, shape=(2,) * spec.shape[0]), wrap=False)
 
 
-def tpu(builder: Builder, spec: Spec, *, chip: TpuModel) -> Ints:
+def tpu(builder: NetworkBuilder, spec: Spec, *, chip: TpuModel) -> Ints:
     shape, chips = spec.shape, math.prod(spec.shape)
     flat = len(shape) == 2
     if chips > chip.pod or (flat and max(shape) > 16):
@@ -78,14 +78,14 @@ def tpu(builder: Builder, spec: Spec, *, chip: TpuModel) -> Ints:
     return ranks
 
 
-def full_mesh(builder: Builder, spec: Spec) -> Ints:
+def full_mesh(builder: NetworkBuilder, spec: Spec) -> Ints:
     (n,) = spec.shape
     check_size(links=n * (n - 1))
     a, b = np.triu_indices(n, 1)
     return add_direct(builder, spec, n, (a, b), spec.bandwidth)
 
 
-def random_regular(builder: Builder, spec: Spec) -> Ints:
+def random_regular(builder: NetworkBuilder, spec: Spec) -> Ints:
     """Random cycles through all ranks, which keep it connected, and a matching for an odd degree."""
     (n,), degree = spec.shape, spec.count("degree", 4, least=2)
     if n < 2 or n * degree % 2:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from topologies.accelerators import GPUS, PCIE_X16, GpuModel, Wiring, full_mesh
-from topologies.builder import Builder, check_size
+from topologies.builder import NetworkBuilder, check_size
 from topologies.families.spec import Spec
 from topologies.families.switched import add_rails
 from topologies.support.units import format_bandwidth
@@ -45,7 +45,7 @@ BOXES = {
 }
 
 
-def add_boxes(builder: Builder, spec: Spec, box: Box, count: int, rate: float) -> Ints:
+def add_boxes(builder: NetworkBuilder, spec: Spec, box: Box, count: int, rate: float) -> Ints:
     """Add the ranks and the links inside each box. Returns the ranks, a row for each box."""
     check_size(ranks=count * box.gpus)
     hosts = np.arange(count * box.gpus) // box.host_gpus
@@ -61,7 +61,7 @@ def add_boxes(builder: Builder, spec: Spec, box: Box, count: int, rate: float) -
     return ranks
 
 
-def add_nics(builder: Builder, spec: Spec, box: Box, ranks: Ints) -> Ints:
+def add_nics(builder: NetworkBuilder, spec: Spec, box: Box, ranks: Ints) -> Ints:
     """The node behind each NIC, a row for each host: a GPU, or the PCIe switch of the GPUs that share it."""
     if box.nic_gpus == 1:
         return ranks.reshape(-1, box.host_gpus)
@@ -72,7 +72,7 @@ def add_nics(builder: Builder, spec: Spec, box: Box, ranks: Ints) -> Ints:
     return switches.reshape(len(ranks), -1)
 
 
-def cluster(builder: Builder, spec: Spec, *, box: Box) -> Ints:
+def cluster(builder: NetworkBuilder, spec: Spec, *, box: Box) -> Ints:
     """With a count, boxes on rails, and `bandwidth` is a NIC's. Without, one box, and it is a lane's."""
     if not spec.shape:
         return add_boxes(builder, spec, box, 1, spec.rate("inner", spec.rate("bandwidth", box.gpu.rate)))

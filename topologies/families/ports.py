@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from topologies.builder import Builder, check_size
+from topologies.builder import NetworkBuilder, check_size
 from topologies.families.spec import Spec
 from topologies.network import RACK_CABLES, Medium
 from topologies.support.errors import InputError, quoted
@@ -42,7 +42,7 @@ class Ports(NamedTuple):
         speeds = np.broadcast_to(rates, nodes.size if np.ndim(rates) == 0 else np.shape(rates))
         return cls(nodes.ravel(), speeds.ravel(), width, rails)
 
-    def plug(self, builder: Builder, spec: Spec, leaves: Ints, each: int) -> None:
+    def plug(self, builder: NetworkBuilder, spec: Spec, leaves: Ints, each: int) -> None:
         """Cable the ports to the leaves, `each` to a leaf. With rails, neighbouring leaves take one apiece.
 
         Hosts at the end that are too few to fill a leaf for each rail share leaves, rail after rail.
@@ -56,7 +56,7 @@ class Ports(NamedTuple):
         builder.links(self.nodes, leaves[place // each], self.rates, spec.latency, medium=medium)
 
 
-def add_ports(builder: Builder, spec: Spec, count: int, *, railed: bool = False) -> Ports:
+def add_ports(builder: NetworkBuilder, spec: Spec, count: int, *, railed: bool = False) -> Ports:
     """Ranks or machines for so many ports of leaf switches."""
     if (machine := spec.machine) is None:
         if railed or spec.get("rails") is not None:
@@ -77,7 +77,7 @@ def add_ports(builder: Builder, spec: Spec, count: int, *, railed: bool = False)
 
 
 def add_direct(
-    builder: Builder,
+    builder: NetworkBuilder,
     spec: Spec,
     count: int,
     cables: tuple[Ints, Ints],
@@ -112,7 +112,7 @@ def add_direct(
     return nodes[:, degree * width :] if spare else nodes
 
 
-def _add_machines(builder: Builder, spec: Spec, machine: Machine, count: int) -> tuple[Ints, Floats]:
+def _add_machines(builder: NetworkBuilder, spec: Spec, machine: Machine, count: int) -> tuple[Ints, Floats]:
     """The node and the rate of each NIC, a row for each machine. Nodes are named as in host3/GPU0."""
     inner = machine.network
     check_size(ranks=count * len(inner.ranks), nodes=count * len(inner.ids))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from topologies.builder import Builder, check_size
+from topologies.builder import NetworkBuilder, check_size
 from topologies.families.spec import Spec
 from topologies.network import Medium, Network
 from topologies.support.errors import InputError, quoted
@@ -30,7 +30,7 @@ def at_sites(site: Network, border: Ints, spec: Spec) -> Network:
         return site
     check_size(ranks=count * len(site.ranks), nodes=count * len(site.ids))
     check_size(links=count * (len(site.src) + (count - 1) * len(border)))
-    builder, prefixes = Builder(), [f"site{number}-" for number in range(count)]
+    builder, prefixes = NetworkBuilder(), [f"site{number}-" for number in range(count)]
     names = [prefix + name for prefix in prefixes for name in site.ids]
     hosts = [host and prefix + host for prefix in prefixes for host in site.hosts]
     twins = builder.copies(site, names, hosts)[:, border]
@@ -48,6 +48,6 @@ def at_sites(site: Network, border: Ints, spec: Spec) -> Network:
 
 
 def _kilometres(text: str) -> float:
-    if not (found := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,9})?)\s*(km|m)", text.lower())):
+    if not (match := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]{1,9})?)\s*(km|m)", text.lower())):
         raise InputError(f"distance: {quoted(text)} must be a length with a unit, as in 80km or 500m")
-    return float(found[1]) / (1000 if found[2] == "m" else 1)
+    return float(match[1]) / (1000 if match[2] == "m" else 1)

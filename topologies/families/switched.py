@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from topologies.builder import Builder, check_size
+from topologies.builder import NetworkBuilder, check_size
 from topologies.families import clos
 from topologies.families.direct import neighbours
 from topologies.families.ports import Ports, add_direct, add_ports
@@ -19,13 +19,13 @@ if TYPE_CHECKING:
     from topologies.support.compiled import Ints
 
 
-def single_switch(builder: Builder, spec: Spec) -> Ints:
+def single_switch(builder: NetworkBuilder, spec: Spec) -> Ints:
     ports, switch = add_ports(builder, spec, spec.shape[0]), np.array([builder.switch("switch")])
     ports.plug(builder, spec, switch, len(ports.nodes))
     return switch
 
 
-def leaf_spine(builder: Builder, spec: Spec) -> Ints:
+def leaf_spine(builder: NetworkBuilder, spec: Spec) -> Ints:
     count, each = spec.shape
     ports = add_ports(builder, spec, spec.filled(count * each))
     leaves = builder.switches("leaf", math.ceil(len(ports.nodes) / each))
@@ -39,7 +39,7 @@ def leaf_spine(builder: Builder, spec: Spec) -> Ints:
     return spines
 
 
-def fat_tree(builder: Builder, spec: Spec) -> Ints:
+def fat_tree(builder: NetworkBuilder, spec: Spec) -> Ints:
     """Aggregation switch j of every pod joins the j-th set of core switches."""
     half, odd = divmod(spec.shape[0], 2)
     if odd:
@@ -58,7 +58,7 @@ def fat_tree(builder: Builder, spec: Spec) -> Ints:
     return cores
 
 
-def add_rails(builder: Builder, spec: Spec, ports: Ints, rate: float, domain: int = 0) -> Ints:
+def add_rails(builder: NetworkBuilder, spec: Spec, ports: Ints, rate: float, domain: int = 0) -> Ints:
     """Join column k of `ports`, which has a row for each host, to rail switch k, under one spine.
 
     With an option for real switches, a Clos of those takes the place of these, which have any size.
@@ -71,7 +71,7 @@ def add_rails(builder: Builder, spec: Spec, ports: Ints, rate: float, domain: in
     return _add_spine(builder, spec, rails, hosts, rate) if spec.flag("spine", True) else rails
 
 
-def _add_spine(builder: Builder, spec: Spec, leaves: Ints, below: int, rate: float) -> Ints:
+def _add_spine(builder: NetworkBuilder, spec: Spec, leaves: Ints, below: int, rate: float) -> Ints:
     uplinks = below / spec.oversubscription
     lanes = math.ceil(uplinks)
     spine = np.array([builder.switch("spine")])
@@ -79,7 +79,7 @@ def _add_spine(builder: Builder, spec: Spec, leaves: Ints, below: int, rate: flo
     return spine
 
 
-def _add_boxes(builder: Builder, spec: Spec, inner: float) -> Ints:
+def _add_boxes(builder: NetworkBuilder, spec: Spec, inner: float) -> Ints:
     hosts, each = spec.shape
     check_size(ranks=hosts * each)
     ranks = builder.ranks(hosts * each, hosts=np.arange(hosts * each) // each).reshape(hosts, each)
@@ -87,18 +87,18 @@ def _add_boxes(builder: Builder, spec: Spec, inner: float) -> Ints:
     return ranks
 
 
-def rail(builder: Builder, spec: Spec) -> Ints:
+def rail(builder: NetworkBuilder, spec: Spec) -> Ints:
     return add_rails(builder, spec, _add_boxes(builder, spec, 450e9), spec.bandwidth)
 
 
-def boxes(builder: Builder, spec: Spec) -> Ints:
+def boxes(builder: NetworkBuilder, spec: Spec) -> Ints:
     ranks = _add_boxes(builder, spec, 300e9)
     outer = np.array([builder.switch("outer")])
     builder.links(ranks, outer, spec.rate("bandwidth", 25e9), spec.latency)
     return outer
 
 
-def dragonfly(builder: Builder, spec: Spec) -> Ints:
+def dragonfly(builder: NetworkBuilder, spec: Spec) -> Ints:
     """Global port p of a group leads p + 1 groups on (modulo the others), and is on router p mod routers."""
     groups, size, each = spec.shape
     check_size(links=groups * size * (size - 1))
@@ -130,7 +130,7 @@ def _global_cables(spec: Spec) -> int:
     return cables
 
 
-def pods(builder: Builder, spec: Spec) -> Ints:
+def pods(builder: NetworkBuilder, spec: Spec) -> Ints:
     count, each = spec.count("pods", 2), math.prod(spec.shape)
     check_size(ranks=count * each)
     first = np.arange(count)[:, None] * each

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from topologies.builder import Builder, check_size
+from topologies.builder import NetworkBuilder, check_size
 from topologies.network import Network
 from topologies.readers import yaml_text
 from topologies.settings import Settings, whole
@@ -29,7 +29,7 @@ def read(text: str, settings: Settings) -> Network:
     latencies = [_quantity(value, "latency", "ns", parse_time) for value in fields["latency"]]
     forwards = any(kind == "ring" and side > 2 for kind, side in zip(kinds, sides, strict=True))
     check_size(ranks=min(math.prod(sides), 10**18))
-    builder = Builder()
+    builder = NetworkBuilder()
     ranks = builder.ranks(math.prod(sides), forwards=forwards)
     stride = 1
     for axis, (kind, side, rate, latency) in enumerate(zip(kinds, sides, rates, latencies, strict=True)):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
 from topologies import json_format
-from topologies.builder import Builder, check_size
+from topologies.builder import NetworkBuilder, check_size
 from topologies.network import Network
 from topologies.readers import link_list
 from topologies.settings import Settings
@@ -40,7 +40,7 @@ def from_graph(graph: networkx.Graph, settings: Settings) -> Network:
         if names[node] in nodes:
             raise InputError(f"two nodes have the id {quoted(names[node])}")
         nodes[names[node]] = _fields(graph.graph.get("node_default", {}) | attributes)
-    builder = Builder()
+    builder = NetworkBuilder()
     link_list.add_nodes(builder, settings, nodes)
     for a, b, attributes in graph.edges(data=True):
         with located(f"the edge from {quoted(a)} to {quoted(b)}"):
@@ -48,7 +48,8 @@ def from_graph(graph: networkx.Graph, settings: Settings) -> Network:
             link_list.add_link(builder, settings, names[a], names[b], fields, duplex=not graph.is_directed())
     labels = {label for *_, data in (*graph.nodes(data=True), *graph.edges(data=True)) for label in data}
     if unread := sorted(quoted(label) for label in labels if not link_list.meaning(str(label))[0]):
-        settings.assume(f"left out: the attributes {', '.join(unread[:8])}{', ...' * (len(unread) > 8)}")
+        more = ", ..." if len(unread) > 8 else ""
+        settings.assume(f"left out: the attributes {', '.join(unread[:8])}{more}")
     return builder.build(parallel=graph.is_multigraph())
 
 

@@ -62,9 +62,9 @@ def natural(name: str) -> list[tuple[int, str]]:
 
 
 def _range(text: str, item: str) -> tuple[range, int]:
-    found = _RANGE.fullmatch(text.strip())
-    if not found or int(found[1]) > int(found[2] or found[1]):
+    match = _RANGE.fullmatch(text.strip())
+    if not match or int(match[1]) > int(match[2] or match[1]):
         raise InputError(
             f"{quoted(text)} in {quoted(item)} is not a rising range of up to 18 digits, the limit"
         )
-    return range(int(found[1]), int(found[2] or found[1]) + 1), len(found[1])
+    return range(int(match[1]), int(match[2] or match[1]) + 1), len(match[1])

@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from topologies.builder import check_size
-from topologies.readers.infiniband import LANE_GBPS, MAX_DESCRIPTION, Discovery
+from topologies.readers.infiniband import LANE_GBPS, MAX_DESCRIPTION, Subnet
 from topologies.settings import Settings
 from topologies.support.errors import InputError, located, quoted
 from topologies.support.units import counted
@@ -37,7 +37,7 @@ class _Node(NamedTuple):
     is_switch: bool | None  # None where no block says
 
 
-def records(text: str, settings: Settings) -> Discovery:
+def records(text: str, settings: Settings) -> Subnet:
     nodes: dict[int, _Node] = {}
     far_ends: dict[int, _Node] = {}
     ports: dict[int, set[int]] = defaultdict(set)
@@ -82,7 +82,7 @@ def records(text: str, settings: Settings) -> Discovery:
         settings.assume(f"{counted(len(degraded), 'cable')} that 'could be' faster kept the present speed")
     if unlisted := far_ends.keys() - nodes.keys():
         settings.assume(f"of {counted(len(unlisted), 'node')}, only the cables to listed nodes are known")
-    fabric, names = Discovery({}, {}, {}), {}
+    fabric, names = Subnet({}, {}, {}), {}
     for lid, node in (far_ends | nodes).items():
         guessed = len(ports[lid]) > 1 or node.description.startswith("MF0;")
         is_switch = guessed if node.is_switch is None else node.is_switch

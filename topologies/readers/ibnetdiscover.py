@@ -3,7 +3,7 @@
 import re
 
 from topologies.builder import check_size
-from topologies.readers.infiniband import LANE_GBPS, MAX_DESCRIPTION, Discovery
+from topologies.readers.infiniband import LANE_GBPS, MAX_DESCRIPTION, Subnet
 from topologies.settings import Settings
 from topologies.support.errors import InputError, quoted
 from topologies.support.pasted import line_starting
@@ -15,8 +15,8 @@ _SPEED = re.compile(r"\b(1|2|4|8|12)x([A-Z]DR(?:10)?)\b", re.IGNORECASE)
 _NO_HARDWARE = re.compile(r"\s*(?:$|#|\w+=|(?:Non-)?Chassis|Hostname)", re.IGNORECASE)
 
 
-def records(text: str, settings: Settings) -> Discovery:
-    fabric, guid, unread = Discovery({}, {}, {}), None, []
+def records(text: str, settings: Settings) -> Subnet:
+    fabric, guid, unread = Subnet({}, {}, {}), None, []
     for number, line in enumerate(text.split("\n"), 1):
         if record := START.match(line):
             guid = record[2]

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from topologies.builder import Builder
+from topologies.builder import NetworkBuilder
 from topologies.network import Network
 from topologies.readers.hostlist import natural
 from topologies.settings import Settings
@@ -20,7 +20,7 @@ _HOST = re.compile(r"(?!MT\d)([^\s,]+)(?:\s+(HCA[-\w]*|[a-z][-\w]*\d\w*))?")
 End = tuple[str, int]  # a GUID and a port
 
 
-class Discovery(NamedTuple):
+class Subnet(NamedTuple):
     """The descriptions of switches and of adapters by GUID, and the rates read at each cable's ends."""
 
     switches: dict[str, str]
@@ -32,7 +32,7 @@ class Discovery(NamedTuple):
         return self.cables.setdefault((min(a, b), max(a, b)), set())
 
 
-def build(fabric: Discovery, settings: Settings, *, for_hosts: bool) -> Network:
+def build(fabric: Subnet, settings: Settings, *, for_hosts: bool) -> Network:
     """The network with a rank for each adapter. `for_hosts` leaves out adapters of no known host."""
     switches, adapters, cables = fabric
     if sharp := [guid for guid, description in adapters.items() if "aggregation node" in description.lower()]:
@@ -40,7 +40,7 @@ def build(fabric: Discovery, settings: Settings, *, for_hosts: bool) -> Network:
         for guid in sharp:
             del adapters[guid]
     named = _host_names(adapters)
-    builder, numbers = Builder(), {}
+    builder, numbers = NetworkBuilder(), {}
     for guid, (host, device) in sorted(named.items(), key=lambda item: [natural(name) for name in item[1]]):
         numbers[guid] = builder.rank(f"{host}/{device}" if device else host, host=host)
     if for_hosts and 0 < len(named) < len(adapters):
@@ -54,8 +54,9 @@ def build(fabric: Discovery, settings: Settings, *, for_hosts: bool) -> Network:
     numbers |= {guid: builder.switch(name if taken[name] == 1 else guid) for guid, name in names.items()}
     latency, loops = settings.unstated_latency(), 0
     for ((a, _), (b, _)), rates in cables.items():
-        loops += a == b
-        if a != b and a in numbers and b in numbers:
+        if a == b:
+            loops += 1
+        elif a in numbers and b in numbers:
             rate = min(rates) if rates else settings.unstated_bandwidth("cables with no stated speed")
             builder.link(numbers[a], numbers[b], rate, latency)
     if loops:
@@ -67,13 +68,13 @@ def build(fabric: Discovery, settings: Settings, *, for_hosts: bool) -> Network:
 
 def _host_names(adapters: dict[str, str]) -> dict[str, tuple[str, str]]:
     """Host and device from descriptions like `node7 mlx5_0`. A name whose devices repeat is no host's."""
-    found = {
+    parsed = {
         guid: (match[1], match[2] or "")
         for guid, text in adapters.items()
         if (match := _HOST.fullmatch(text))
     }
-    shared = {host for (host, _), count in Counter(found.values()).items() if count > 1}
-    return {guid: names for guid, names in found.items() if names[0] not in shared}
+    shared = {host for (host, _), count in Counter(parsed.values()).items() if count > 1}
+    return {guid: names for guid, names in parsed.items() if names[0] not in shared}
 
 
 def _switch_name(description: str) -> str:

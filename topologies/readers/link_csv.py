@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from difflib import get_close_matches
 from itertools import islice
 
-from topologies.builder import Builder, check_size
+from topologies.builder import NetworkBuilder, check_size
 from topologies.network import Network
 from topologies.readers import link_list
 from topologies.settings import Settings
@@ -30,8 +30,9 @@ def layout(text: str) -> Layout | None:
         for separator in tables.SEPARATORS:
             for _, cells in tables.rows(line[0][:10_000], separator):
                 if {"src", "dst"} <= {link_list.meaning(cell)[0] for cell in cells} and not _has_rate(cells):
-                    if separator != " " or link_list.meaning(cells[cells[0] == "#"])[0]:
-                        return separator, number, cells[separator == " " and cells[0] == "#" :]
+                    labels = cells[1:] if separator == " " and cells[0] == "#" else cells
+                    if separator != " " or link_list.meaning(labels[0])[0]:
+                        return separator, number, labels
                 elif _has_rate(cells) and not cells[0].startswith("#"):
                     return separator, number - 1, list(_COLUMNS[:5])
     return None
@@ -41,8 +42,8 @@ def _has_rate(cells: list[str]) -> bool:
     return len(cells) > 2 and bool(_HEADLESS.fullmatch(cells[2]))
 
 
-def read(text: str, settings: Settings, found: Layout) -> Network:
-    separator, header_line, labels = found
+def read(text: str, settings: Settings, table: Layout) -> Network:
+    separator, header_line, labels = table
     columns = _columns(labels, settings)
     nodes: dict[str, dict[str, str]] = {}
     links = []
@@ -59,7 +60,7 @@ def read(text: str, settings: Settings, found: Layout) -> Network:
     ends = [labels[columns[end][0]] for end in ("src", "dst")]
     if both := [label for label in ends if label in nodes and len(label) == 1]:
         raise InputError(f"{quoted(both[0])} is both a column and a node: start the file with src,dst,...")
-    builder = Builder()
+    builder = NetworkBuilder()
     link_list.add_nodes(builder, settings, nodes)
     for number, fields in links:
         with located(f"line {number}"):

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Mapping
 from functools import lru_cache
 
-from topologies.builder import Builder
+from topologies.builder import NetworkBuilder
 from topologies.readers import hostlist
 from topologies.settings import Settings, truth, whole
 from topologies.support.errors import InputError, quoted
@@ -36,12 +36,12 @@ def meaning(label: str) -> tuple[str, str]:
     words = re.sub(r"[-\s_()\[\]#]+", "_", unicodedata.normalize("NFKC", label[:100])).strip("_")
     for key, pattern in _LABELS.items():
         unit = "(?:_(?:in_)?(.+))?" if key in ("bandwidth", "latency") else "()"
-        if found := re.fullmatch(f"(?:{pattern}){unit}", words, re.IGNORECASE):
-            return key, re.sub("_(per_)?s(ec(ond)?)?$", "/s", found[1] or "")
+        if match := re.fullmatch(f"(?:{pattern}){unit}", words, re.IGNORECASE):
+            return key, re.sub("_(per_)?s(ec(ond)?)?$", "/s", match[1] or "")
     return "", ""
 
 
-def add_nodes(builder: Builder, settings: Settings, nodes: Mapping[str, Mapping[str, str]]) -> None:
+def add_nodes(builder: NetworkBuilder, settings: Settings, nodes: Mapping[str, Mapping[str, str]]) -> None:
     """Add nodes by their fields. Where none has a kind, the option or the names tell which are switches."""
     pattern = settings.get("switches")
     guess = pattern is None and not any("kind" in fields for fields in nodes.values())
@@ -72,7 +72,7 @@ def add_nodes(builder: Builder, settings: Settings, nodes: Mapping[str, Mapping[
 
 
 def add_link(
-    builder: Builder, settings: Settings, a: str, b: str, fields: Mapping[str, str], duplex: bool
+    builder: NetworkBuilder, settings: Settings, a: str, b: str, fields: Mapping[str, str], duplex: bool
 ) -> None:
     if "bandwidth" not in fields:
         bandwidth = settings.unstated_bandwidth("links with no stated bandwidth")

@@ -6,7 +6,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from topologies.accelerators import ACCELERATORS, GPUS, PCIE_X16, GpuModel, full_mesh, model_in
-from topologies.builder import Builder
+from topologies.builder import NetworkBuilder
 from topologies.network import Network
 from topologies.settings import Settings, whole
 from topologies.support.errors import InputError, quoted
@@ -99,7 +99,7 @@ def pcie_rate(settings: Settings, likely: GpuModel | None = None) -> float:
     return rate
 
 
-def join_sockets(builder: Builder, settings: Settings, sockets: Sequence[int]) -> None:
+def join_sockets(builder: NetworkBuilder, settings: Settings, sockets: Sequence[int]) -> None:
     """Link every pair of CPUs. NUMA nodes count as CPUs."""
     if len(sockets) > 1:
         rate, latency = settings.rate("socket", PCIE_X16[4]), settings.unstated_latency()
@@ -109,7 +109,7 @@ def join_sockets(builder: Builder, settings: Settings, sockets: Sequence[int]) -
 
 
 def add_nvswitch(
-    builder: Builder, settings: Settings, gpu: GpuModel, lanes: dict[int, int], name: str
+    builder: NetworkBuilder, settings: Settings, gpu: GpuModel, lanes: dict[int, int], name: str
 ) -> None:
     """One switch in place of the parallel NVSwitches, with so many lanes to each of these nodes."""
     switch = builder.switch(name, multicast=gpu.in_switch, reduces=gpu.in_switch)
@@ -119,7 +119,7 @@ def add_nvswitch(
     settings.assume(f"parallel NVSwitches act as one switch, which {able} (--gpu)")
 
 
-def add_usual_links(builder: Builder, settings: Settings, gpus: Sequence[int], switch: str) -> None:
+def add_usual_links(builder: NetworkBuilder, settings: Settings, gpus: Sequence[int], switch: str) -> None:
     """Join a host's GPUs as machines with the chosen model do, where a file does not list their NVLinks."""
     gpu, count = chosen_gpu(settings), len(gpus)
     if gpu is None:

@@ -41,13 +41,13 @@ def is_gpu(name: str) -> bool:
     return bool(_GPU.fullmatch(name))
 
 
-def unmarked(text: str, found: int) -> str:
+def unmarked(text: str, place: int) -> str:
     """The text around a place, less the markup around words, and with a space where a tab was lost.
 
     Lines keep their numbers. The rest of a long log is passed over.
     """
-    start = max(found - _REACH, 0)
-    near = _MARKUP.sub(" ", text[start : found + _REACH]).replace("\\_", "_")
+    start = max(place - _REACH, 0)
+    near = _MARKUP.sub(" ", text[start : place + _REACH]).replace("\\_", "_")
     return "\n" * text.count("\n", 0, start) + _FUSED.sub(" ", near)
 
 

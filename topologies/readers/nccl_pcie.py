@@ -4,7 +4,7 @@ import re
 from xml.etree.ElementTree import Element
 
 from topologies.accelerators import PCIE_X16, GpuModel
-from topologies.builder import Builder
+from topologies.builder import NetworkBuilder
 from topologies.readers import machine
 from topologies.readers.machine import Nic
 from topologies.settings import Settings, whole
@@ -25,7 +25,7 @@ class PcieTree:
     """Adds CPUs, bridges and NICs to `nodes`, which starts with the GPUs."""
 
     def __init__(
-        self, builder: Builder, settings: Settings, nodes: dict[Element, int], likely: GpuModel | None
+        self, builder: NetworkBuilder, settings: Settings, nodes: dict[Element, int], likely: GpuModel | None
     ) -> None:
         self.builder, self.settings, self.nodes, self.likely = builder, settings, nodes, likely
 
@@ -110,8 +110,8 @@ class PcieTree:
         speed = pci.get("link_speed", "").strip()
         if not speed or speed.lower().startswith("unknown"):
             return machine.pcie_rate(self.settings, self.likely)
-        found = re.match(r"([0-9.]+?)(?:\.0)? ?GT/s", speed, re.IGNORECASE)
-        if not found or found[1] not in _GENERATIONS:
+        match = re.match(r"([0-9.]+?)(?:\.0)? ?GT/s", speed, re.IGNORECASE)
+        if not match or match[1] not in _GENERATIONS:
             raise InputError(
                 f"link_speed of {quoted(bus(pci))}: {quoted(speed)} is no PCIe speed, such as 16 GT/s"
             )
@@ -119,7 +119,7 @@ class PcieTree:
         if width in (0, 255):  # what Linux reports when it does not know
             self.settings.assume("PCIe links with a speed and no width are x16")
             width = 16
-        return PCIE_X16[_GENERATIONS[found[1]]] * width / 16
+        return PCIE_X16[_GENERATIONS[match[1]]] * width / 16
 
 
 def _pex(pci: Element, level: int) -> str | None:

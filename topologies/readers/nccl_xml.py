@@ -6,7 +6,7 @@ from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from topologies.accelerators import GPUS
-from topologies.builder import Builder
+from topologies.builder import NetworkBuilder
 from topologies.readers import machine
 from topologies.readers.machine import Machine
 from topologies.readers.nccl_pcie import PcieTree, bus
@@ -43,10 +43,10 @@ def read(root: Element, settings: Settings) -> Machine:
     for cpu in root.findall("cpu"):
         hosts.setdefault(cpu.get("host_hash", gpus[0].host), []).append(cpu)
     names = {host: f"host{number}" for number, host in enumerate(hosts)}
-    prefixes = {host: f"{name}/" * (len(hosts) > 1) for host, name in names.items()}
+    prefixes = {host: f"{name}/" if len(hosts) > 1 else "" for host, name in names.items()}
     if len(hosts) > 1:
         settings.assume(f"the dump holds {len(hosts)} hosts but not their names: they are host0, host1, ...")
-    builder, devices = Builder(), _devices(gpus)
+    builder, devices = NetworkBuilder(), _devices(gpus)
     nodes = {
         gpu.pci: builder.rank(f"{prefixes[gpu.host]}GPU{devices[gpu.pci]}", host=names[gpu.host])
         for gpu in gpus
@@ -101,7 +101,7 @@ def _model(gpu: Element) -> str:
 
 
 def _add_stated_links(
-    builder: Builder, settings: Settings, gpus: list[_Gpu], nodes: dict[Element, int], likely: str
+    builder: NetworkBuilder, settings: Settings, gpus: list[_Gpu], nodes: dict[Element, int], likely: str
 ) -> bool:
     """Whether the file has any NVLink that can be used. Any target but a GPU or a CPU is an NVSwitch."""
     by_bus = {(gpu.host, bus(gpu.pci)): nodes[gpu.pci] for gpu in gpus}

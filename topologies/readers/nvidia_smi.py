@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from itertools import combinations
 
 from topologies.accelerators import GPUS, GpuModel
-from topologies.builder import Builder
+from topologies.builder import NetworkBuilder
 from topologies.readers import machine, matrix
 from topologies.readers.machine import Machine, Nic
 from topologies.settings import Settings
@@ -41,7 +41,7 @@ def read(text: str, start: int, settings: Settings) -> Machine:
             f"the matrix has no row for {counted(rowless, 'NIC')}, placed by the GPUs' rows alone"
         )
     affinity = {name: [word for word in rest[name] if word[0].isdecimal()] for name in gpus}
-    builder = Builder()
+    builder = NetworkBuilder()
     for name in gpus:
         builder.rank(name, host=machine.HOST)
     legend = {name.upper(): device for name, device in _LEGEND.findall(text)}
@@ -62,13 +62,15 @@ def _clusters(parts: Iterable[list[str]], joins: Callable[[list[str], list[str]]
     return merged
 
 
-def _add_nvlinks(builder: Builder, settings: Settings, gpus: list[str], cells: Cells) -> GpuModel | None:
+def _add_nvlinks(
+    builder: NetworkBuilder, settings: Settings, gpus: list[str], cells: Cells
+) -> GpuModel | None:
     """Add the NVLinks, and return the model of GPU that they suggest.
 
     Equal cells among three or more GPUs are a switch, if a GPU has too few lanes for a full mesh.
     """
     gpu = None
-    lanes = {pair: int(found[1]) for pair, cell in cells.items() if (found := _NVLINK.fullmatch(cell))}
+    lanes = {pair: int(match[1]) for pair, cell in cells.items() if (match := _NVLINK.fullmatch(cell))}
     islands = _clusters(([name] for name in gpus), lambda xs, ys: any((x, ys[0]) in lanes for x in xs))
     for number, island in enumerate(island for island in islands if len(island) > 1):
         counts = {lanes.get(pair, 0) for pair in combinations(island, 2)}
@@ -91,7 +93,7 @@ def _add_nvlinks(builder: Builder, settings: Settings, gpus: list[str], cells: C
 
 
 def _add_pcie(
-    builder: Builder,
+    builder: NetworkBuilder,
     settings: Settings,
     rate: float,
     devices: list[str],

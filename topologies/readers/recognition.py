@@ -35,10 +35,10 @@ def read(text: str, settings: Settings, host: Machine | None = None) -> Network 
             return synth_json.read(text)
         raise InputError(f"larger than the limit of {_MAX_TEXT // 2**20} MiB for formats other than JSON")
     text = cleaned(text)
-    if found := _JSON.search(text):
-        return synth_json.read(between(text, found.start(), "}"))
-    if found := _XML.search(text):
-        root = xml_text.parse(text, found.start())
+    if match := _JSON.search(text):
+        return synth_json.read(between(text, match.start(), "}"))
+    if match := _XML.search(text):
+        root = xml_text.parse(text, match.start())
         if root.tag == "system":
             return nccl_xml.read(root, settings)
         if root.tag.endswith("graphml"):
@@ -49,14 +49,14 @@ def read(text: str, settings: Settings, host: Machine | None = None) -> Network 
     for tool in (ibnetdiscover, iblinkinfo):
         if tool.START.search(text):
             return infiniband.build(tool.records(text, settings), settings, for_hosts=host is not None)
-    if found := rocm_smi.START.search(text):
-        return rocm_smi.read(text, found.start(), settings)
-    if found := nvidia_smi.START.search(text):
-        return nvidia_smi.read(text, found.start(), settings)
-    if found := slurm_yaml.START.search(text):
-        return slurm.build(slurm_yaml.entries(text, found.start(), settings), settings, host)
-    if found := simai.START.search(text):
-        return simai.read(text, found.start(), settings)
+    if match := rocm_smi.START.search(text):
+        return rocm_smi.read(text, match.start(), settings)
+    if match := nvidia_smi.START.search(text):
+        return nvidia_smi.read(text, match.start(), settings)
+    if match := slurm_yaml.START.search(text):
+        return slurm.build(slurm_yaml.entries(text, match.start(), settings), settings, host)
+    if match := simai.START.search(text):
+        return simai.read(text, match.start(), settings)
     if layout := link_csv.layout(text):
         return link_csv.read(text, settings, layout)
     if astra_sim.START.search(text):

@@ -4,7 +4,7 @@ import re
 from itertools import combinations
 
 from topologies.accelerators import GPUS
-from topologies.builder import Builder
+from topologies.builder import NetworkBuilder
 from topologies.readers import machine, matrix
 from topologies.readers.machine import Machine
 from topologies.readers.matrix import Matrix
@@ -38,7 +38,7 @@ def read(text: str, start: int, settings: Settings) -> Machine:
         raise InputError(
             "the section 'Link Type between two GPUs' is missing: give all of rocm-smi --showtopo"
         )
-    gpus, builder = main.devices, Builder()
+    gpus, builder = main.devices, NetworkBuilder()
     for title, table in tables.items():
         if missing := [name for name in gpus if name not in table.rest]:
             raise InputError(f"the matrix of {title} has no row for {missing[0]}: is it cut off?")
@@ -72,12 +72,12 @@ def _sections(text: str) -> tuple[dict[str, Matrix], dict[str, str]]:
         return {title: matrix.read(text, _CELLS[title])}, {}
     tables: dict[str, Matrix] = {}
     numa: dict[str, str] = {}
-    for found, end in zip(titles, [*(title.start() for title in titles[1:]), len(text)], strict=True):
-        title, body = (found[1] or found[2]).lower(), text[found.end() : end]
+    for heading, end in zip(titles, [*(title.start() for title in titles[1:]), len(text)], strict=True):
+        title, body = (heading[1] or heading[2]).lower(), text[heading.end() : end]
         if title == "numa nodes":
             numa = dict(_NUMA.findall(body))
         elif title in _CELLS:
-            table = matrix.read(body, _CELLS[title], text.count("\n", 0, found.end()) + 1)
+            table = matrix.read(body, _CELLS[title], text.count("\n", 0, heading.end()) + 1)
             if tables.setdefault(title, table).cells != table.cells:
                 raise InputError(f"there are two different matrices of {title}; give those of one machine")
     return tables, numa

@@ -1,6 +1,6 @@
 """SimAI's topology files: a line of counts, a line of switches, and a line for each link."""
 
-from topologies.builder import Builder, check_size
+from topologies.builder import NetworkBuilder, check_size
 from topologies.network import Network
 from topologies.settings import Settings, whole
 from topologies.support.errors import InputError, located, quoted
@@ -36,7 +36,7 @@ def read(text: str, start: int, settings: Settings) -> Network:
             )
     if len(rows) != links:
         raise InputError(f"{len(rows)} links are listed, and the first line promises {links}")
-    builder, ranks = Builder(), 0
+    builder, ranks = NetworkBuilder(), 0
     for node in range(nodes):
         if node in switches:
             builder.switch(f"{switches[node]}{node}")

@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise
 from typing import NamedTuple
 
-from topologies.builder import Builder, check_size
+from topologies.builder import NetworkBuilder, check_size
 from topologies.network import Network
 from topologies.readers import hostlist
 from topologies.readers.machine import Machine
@@ -38,7 +38,7 @@ def build(entries: Iterable[Entry], settings: Settings, machine: Machine | None)
     speeds = [
         rate or settings.unstated_bandwidth("each host's or NIC's link to its switch") for rate in rates
     ]
-    builder, latency = Builder(), settings.unstated_latency()
+    builder, latency = NetworkBuilder(), settings.unstated_latency()
     cables = []
     below: dict[str, float] = defaultdict(float)
     for host, above in leaves.items():
@@ -95,7 +95,8 @@ def _tree(entries: Iterable[Entry], settings: Settings) -> dict[str, _Switch]:
     if not (empty := dict.fromkeys(name for name, switch in tree.items() if not any(switch))):
         return tree
     names = ", ".join(map(quoted, list(empty)[:8]))
-    settings.assume(f"left out, as they list neither Nodes nor Switches: {names}{', ...' * (len(empty) > 8)}")
+    more = ", ..." if len(empty) > 8 else ""
+    settings.assume(f"left out, as they list neither Nodes nor Switches: {names}{more}")
     return {
         name: _Switch(hosts, [child for child in children if child not in empty])
         for name, (hosts, children) in tree.items()

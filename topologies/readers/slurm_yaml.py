@@ -23,7 +23,7 @@ def entries(text: str, start: int, settings: Settings) -> Iterator[Entry]:
     listed = yaml_text.parse(text, start, _MAX_CHARACTERS)
     if not isinstance(listed, list):
         raise InputError("expected a list of topologies, each beginning with '- topology: NAME'")
-    topology = _chosen([_fields(one, _KEYS).table for one in listed], settings)
+    topology = _chosen([_fields(item, _KEYS).table for item in listed], settings)
     kind = "tree" if "tree" in topology else "block"
     with located(f"{kind} of topology {quoted(topology.get('topology', ''))}"):
         plugin = _fields(topology[kind], ("switches",) if kind == "tree" else ("blocks", "block_sizes"))
@@ -46,15 +46,17 @@ def _fields(table: object, known: tuple[str, ...]) -> Fields:
 
 
 def _chosen(topologies: list[dict[str, Any]], settings: Settings) -> dict[str, Any]:
-    usable = [one for one in topologies if "tree" in one or "block" in one]
+    usable = [topology for topology in topologies if "tree" in topology or "block" in topology]
     if not usable:
         raise InputError(
             "no topology is a tree or has blocks. A flat one lists no hosts, and for a ring or a torus3d "
             "there are the built-in networks ring and torus"
         )
-    default = [one for one in usable if str(one.get("cluster_default")).lower() in ("true", "yes")]
+    default = [
+        topology for topology in usable if str(topology.get("cluster_default")).lower() in ("true", "yes")
+    ]
     chosen = (default or usable)[0]
-    if others := [quoted(one.get("topology", "")) for one in topologies if one is not chosen]:
+    if others := [quoted(topology.get("topology", "")) for topology in topologies if topology is not chosen]:
         why = "the cluster's default" if default else "the first with switches or blocks"
         settings.assume(
             f"the topology is {quoted(chosen.get('topology', ''))}, {why}; left out: {', '.join(others[:8])}"

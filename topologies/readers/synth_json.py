@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from topologies.accelerators import ACCELERATORS
-from topologies.builder import Builder, check_size
+from topologies.builder import NetworkBuilder, check_size
 from topologies.json_format import FORMAT, MEDIA
 from topologies.network import MAX_LINKS, MAX_NODES, Network
 from topologies.support.errors import InputError, located, quoted
@@ -39,7 +39,7 @@ def _parse(record: Any) -> Network:
     if (version := file.get("version")) != 1 or version is True:
         raise InputError(f"version: {quoted(version)} is not 1, the version that this release reads")
     check_size(nodes=len(file.of(list, "nodes")), links=len(file.of(list, "links")))
-    builder = Builder()
+    builder = NetworkBuilder()
     for key, add, known in ("nodes", _add_node, _NODE_KEYS), ("links", _add_link, _LINK_KEYS):
         for number, entry in enumerate(record[key]):
             try:
@@ -60,7 +60,7 @@ def _word(table: Fields, key: str, known: Collection[str]) -> str:
     return word
 
 
-def _add_node(builder: Builder, node: Fields) -> None:
+def _add_node(builder: NetworkBuilder, node: Fields) -> None:
     name, kind, host = node.get("id"), node.get("kind"), node.table.get("host")
     forwards, multicast, reduces = (node.of(bool, key, False) for key in ("forwards", "multicast", "reduces"))
     if not isinstance(host, str | None):
@@ -75,7 +75,7 @@ def _add_node(builder: Builder, node: Fields) -> None:
         builder.rank(name, forwards=forwards, host=host or None)
 
 
-def _add_link(builder: Builder, link: Fields) -> None:
+def _add_link(builder: NetworkBuilder, link: Fields) -> None:
     builder.link(
         builder.number(link.get("src")),
         builder.number(link.get("dst")),

@@ -60,9 +60,9 @@ def _joined(mirror: Ints, in_line: list[list[int]], crossing: list[list[int]]) -
     leader = list(range(len(turned)))
     crosses: list[set[int]] = [{other} for other in turned]
     for a, b in crossing:
-        for one, other in ((a, b), (b, a)):
-            crosses[one] |= {other, turned[other]}
-            crosses[turned[one]] |= {other, turned[other]}
+        for first, other in ((a, b), (b, a)):
+            crosses[first] |= {other, turned[other]}
+            crosses[turned[first]] |= {other, turned[other]}
 
     def find(item: int) -> int:
         while leader[item] != item:

@@ -59,17 +59,17 @@ def grid(network: Network) -> Grid | None:
         return None
     if pod.max() and np.bincount(pod).min() < _SMALLEST_POD:
         return None
-    found = []
+    grids = []
     for number in range(pod.max() + 1):
         inside, local = pod[src] == number, np.cumsum(pod == number) - 1
         own = link[inside]
-        one = _connected_grid(
+        grid = _connected_grid(
             local[src[inside]], local[dst[inside]], network.capacity[own], network.lanes[own]
         )
-        if one is None:
+        if grid is None:
             return None
-        found.append(one)
-    return _stacked(found, pod) if len(found) > 1 else found[0]
+        grids.append(grid)
+    return _stacked(grids, pod) if len(grids) > 1 else grids[0]
 
 
 def _stacked(pods: list[Grid], pod: Ints) -> Grid | None:
@@ -77,7 +77,7 @@ def _stacked(pods: list[Grid], pod: Ints) -> Grid | None:
     if any((other.shape, other.wraps) != (first.shape, first.wraps) for other in pods):
         return None
     points = np.empty((len(pod), len(first.shape)), np.int64)
-    points[np.argsort(pod, kind="stable")] = np.concatenate([one.coordinates for one in pods])
+    points[np.argsort(pod, kind="stable")] = np.concatenate([grid.coordinates for grid in pods])
     return Grid(
         (len(pods), *first.shape),
         (False, *first.wraps),
@@ -186,25 +186,25 @@ def _fill_in(
     return True
 
 
-def _tidied(found: Grid) -> Grid:
+def _tidied(grid: Grid) -> Grid:
     """Equal open sides of 2 joined into rings of 4, and the axes in order of length, then of speed."""
-    shape, wraps, points = list(found.shape), list(found.wraps), found.coordinates.copy()
+    shape, wraps, points = list(grid.shape), list(grid.wraps), grid.coordinates.copy()
     waiting: dict[float, int] = {}
     kept = []
-    for axis, speed in enumerate(found.capacity):
-        if shape[axis] == 2 and not wraps[axis] and not found.twist[:, axis].any():
+    for axis, speed in enumerate(grid.capacity):
+        if shape[axis] == 2 and not wraps[axis] and not grid.twist[:, axis].any():
             if (other := waiting.pop(speed, None)) is not None:
                 points[:, other] = 2 * points[:, axis] + (points[:, axis] ^ points[:, other])
                 shape[other], wraps[other] = 4, True
                 continue
             waiting[speed] = axis
         kept.append(axis)
-    kept.sort(key=lambda axis: (shape[axis], wraps[axis], found.capacity[axis]))
+    kept.sort(key=lambda axis: (shape[axis], wraps[axis], grid.capacity[axis]))
     return replace(
-        found,
+        grid,
         shape=tuple(shape[axis] for axis in kept),
         wraps=tuple(wraps[axis] for axis in kept),
-        capacity=tuple(found.capacity[axis] for axis in kept),
+        capacity=tuple(grid.capacity[axis] for axis in kept),
         coordinates=points[:, kept],
-        twist=found.twist[np.ix_(kept, kept)],
+        twist=grid.twist[np.ix_(kept, kept)],
     )

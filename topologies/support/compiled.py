@@ -45,17 +45,17 @@ class _KernelCache(FunctionCache):
 
 def _inputs(function: Any, seen: set[Any]) -> set[str]:
     """What numba builds into a function's code: its callees' files, and global constants and tuple types."""
-    found = set()
+    inputs = set()
     for name in _names(function.__code__):
         value: Any = function.__globals__.get(name)
         if is_jitted(value) and value not in seen:
             seen.add(value)
-            found |= {_digest(inspect.getfile(value.py_func)), *_inputs(value.py_func, seen)}
+            inputs |= {_digest(inspect.getfile(value.py_func)), *_inputs(value.py_func, seen)}
         elif inspect.ismodule(value) and value.__package__ == function.__globals__["__package__"]:
-            found.add(_digest(inspect.getfile(value)))
+            inputs.add(_digest(inspect.getfile(value)))
         elif isinstance(value, int | float | tuple | np.generic) or hasattr(value, "_fields"):
-            found.add(f"{name} = {getattr(value, '_fields', value)!r}")
-    return found
+            inputs.add(f"{name} = {getattr(value, '_fields', value)!r}")
+    return inputs
 
 
 def _names(code: CodeType) -> set[str]:
@@ -83,7 +83,7 @@ def _cache_of(function: Callable[..., Any]) -> Any:
         folder = Path(tempfile.gettempdir(), f"collective-synth-{os.getuid()}")
         folder.mkdir(0o700, exist_ok=True)
         # The cache holds code, so nobody else may be able to write there.
-        if (found := folder.lstat()).st_uid == os.getuid() and not found.st_mode & 0o077:
+        if (status := folder.lstat()).st_uid == os.getuid() and not status.st_mode & 0o077:
             numba.config.CACHE_DIR = str(folder)  # type: ignore[attr-defined]
             return _KernelCache(function)
     return NullCache()

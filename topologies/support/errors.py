@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 
 class InputError(ValueError):
-    """The user's input cannot be used. The message names the place and quotes the value."""
+    """The user's input cannot be used. The message names the file or argument, and quotes the value."""
 
 
 def quoted(value: object, limit: int = 60) -> str:

@@ -69,5 +69,5 @@ class Fields:
 def require_format(record: dict[str, Any], name: str) -> None:
     """Refuse a file that says it has another format, or a version other than 1."""
     for key, expected in ("format", name), ("version", 1):
-        if (found := record.get(key, expected)) != expected:
-            raise InputError(f"{key}: expected {expected!r}, found {quoted(found)}")
+        if (stated := record.get(key, expected)) != expected:
+            raise InputError(f"{key}: expected {expected!r}, found {quoted(stated)}")

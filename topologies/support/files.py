@@ -129,3 +129,11 @@ def write_text(path: FilePath, text: str) -> None:
     """Write a UTF-8 file, whole or not at all."""
     with writing(path) as file:
         file.write(text.encode())
+
+
+def make_folder(path: FilePath, *, parents: bool = False) -> None:
+    """Make a folder unless it exists, and with `parents` the folders above it."""
+    try:
+        Path(path).mkdir(parents=parents, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot be made a folder: {error.strerror}") from None

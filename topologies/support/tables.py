@@ -43,7 +43,7 @@ def require_values(cells: Iterable[str]) -> None:
 
 def decimal_mark(cells: Iterable[str]) -> str:
     """The point or the comma, if the numbers that can be read only one way agree on it. Otherwise ""."""
-    marks = {found[1] or found[2] for cell in cells if (found := _FRACTION.match(cell))}
+    marks = {match[1] or match[2] for cell in cells if (match := _FRACTION.match(cell))}
     return marks.pop() if len(marks) == 1 else ""
 
 

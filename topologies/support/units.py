@@ -88,7 +88,7 @@ def format_time(seconds: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     """A count with its noun, as in "1 link" and "1,024 links"."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _scaled(value: float, units: dict[str, float]) -> str:

@@ -133,7 +133,8 @@ def join(least: Ints, image: Ints) -> int:
             least[b] = least[least[b]]
             b = least[b]
         least[max(a, b)] = min(a, b)
-        joined += a != b
+        if a != b:
+            joined += 1
     for item in range(len(least)):
         least[item] = least[least[item]]
     return joined

@@ -102,7 +102,7 @@ def _descend(
                 score = 0
                 if aim[node] > 0:
                     # The larger its cell, the less a node has to do with those of the cycle so far.
-                    strange = left.end[left.cell[other]] - left.cell[other] - (other == origin)
+                    strange = left.end[left.cell[other]] - left.cell[other] - (1 if other == origin else 0)
                     score = strange if length < aim[node] else n - strange
                 score = (score << _LUCK_BITS) + (mix((seed * n + depth) * n + other) >> 4)
                 if best < score < ceiling:
@@ -131,7 +131,7 @@ def _enter(tournament: Ints, part: Partition, aim: Ints, place: int) -> None:
     """Put the cell that starts at a place, if one does, into a tree of maxima: by score, then by place."""
     n, score = len(aim), 0
     if part.cell[part.order[place]] == place and part.end[place] - place > 1:
-        score = part.end[place] - place + n * (aim[part.order[place]] != STAY)
+        score = part.end[place] - place + (0 if aim[part.order[place]] == STAY else n)
     at = n + place
     tournament[at] = score * n + n - 1 - place
     while at > 1:
@@ -160,9 +160,9 @@ def _next_node(tournament: Ints, part: Partition, aim: Ints) -> int:
 def _all_beside(graph: ColouredGraph, left: Partition, right: Partition, aim: Ints) -> bool:
     """Whether each node that must go to a neighbour does."""
     for node in range(len(aim)):
-        found = aim[node] != NEIGHBOUR
+        beside = aim[node] != NEIGHBOUR
         for arc in range(graph.start[node], graph.start[node + 1]):
-            found |= graph.neighbour[arc] == right.order[left.place[node]]
-        if not found:
+            beside |= graph.neighbour[arc] == right.order[left.place[node]]
+        if not beside:
             return False
     return True

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from solvers.graph.layered import Chunks, Graph, Layers, balance
+from solvers.graph.layered import Chunks, Layers, ResourceGraph, balance
 from synth.model.moves import Moves, assemble, join_trees
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
@@ -70,9 +70,9 @@ class _Side:
     slices: int
 
     @cached_property
-    def graph(self) -> Graph:
+    def graph(self) -> ResourceGraph:
         network = self.group.network
-        return Graph(network.out_start, network.src, network.dst, self.group.link_orbit)
+        return ResourceGraph(network.out_start, network.src, network.dst, self.group.link_orbit)
 
     def moves(self) -> tuple[Ways, Moves]:
         """Each move is taken to the leader of its sender's orbit."""

@@ -17,7 +17,7 @@ from synth.nccl.diagnosis.suspects import Testimony
 from synth.nccl.logs import FailedRun, LogPaths, Logs, Measurements, Request, read_logs
 from synth.nccl.logs.expectation import Expectation, Forecaster
 from synth.nccl.model.programs import parse_program
-from topologies.network import Network
+from topologies.network import Network, require_network
 from topologies.readers.hostlist import natural
 from topologies.support.errors import InputError, quoted
 from topologies.support.files import FilePath
@@ -33,16 +33,26 @@ def diagnose(
     profile: Profile | FilePath | None = None,
     in_place: bool = False,
 ) -> Diagnosis:
-    """Rank the parts that would explain the slow runs among logs of nccl-tests or rccl-tests.
+    """Rank the hosts, NICs and cables that would explain the slow runs of nccl-tests or rccl-tests.
 
-    `logs` is a file, a folder or a list of them, of runs on one host, on pairs or on more. Each run is
-    compared with the fastest of its kind. With a `network`, differences that NCCL should show on it under
-    `profile` are not faults, and a split is traced to an uplink. `collective` chooses among the runs, and is
-    needed where a log does not give it.
+    Each run is compared with the fastest runs of the same collective and shape.
+
+    Args:
+        logs: A file, a folder or a list of them, with runs on one host, on pairs of hosts or on more. They
+            must list their hosts.
+        collective: Use only the runs of this collective. It is needed where a log does not name its own.
+        network: The cluster that ran. A difference that NCCL should show on it is then no fault, and a split
+            between two sets of hosts is traced to an uplink.
+        profile: With `network`, the constants of a healthy cluster: "nccl" (the default), a `Profile` or its
+            file.
+        in_place: Read the in-place times, not the out-of-place ones.
+
+    Returns:
+        A `Diagnosis`. Its `suspects` are likeliest first, and empty if all is well.
     """
-    if network is not None and not isinstance(network, Network):
-        raise InputError(f"network: {quoted(network)} is not a Network; topologies.load makes one")
-    if network is None and profile is not None:
+    if network is not None:
+        require_network(network)
+    elif profile is not None:
         raise InputError("a profile predicts runs on a network, so it needs one (--network)")
     read = read_logs(
         logs, Request(None if collective is None else parse_program(collective), in_place=in_place)
@@ -61,7 +71,7 @@ def diagnose(
     notes.extend(_limits(speeds, faults, any(expected)))
     order = _drawing_order(len(hosts), faults)
     matrix = _matrix(speeds, read.failed)[np.ix_(order, order)].tolist()
-    rows = tuple(tuple(None if share != share else share for share in row) for row in matrix)
+    rows = tuple(tuple(None if np.isnan(share) else share for share in row) for row in matrix)
     return Diagnosis(
         tuple(suspects), len(runs), tuple(read.failed), tuple(hosts[i] for i in order), rows, tuple(notes)
     )
@@ -69,13 +79,10 @@ def diagnose(
 
 def _usable(read: Logs) -> list[Measurements]:
     runs = [run for run in read.runs if run.hosts]
+    if not read.runs:
+        raise InputError(f"all runs failed, as in {read.failed[0].source}: {read.failed[0].reason}")
     if not runs:
-        reason = (
-            f"all runs failed, as in {read.failed[0].source}: {read.failed[0].reason}"
-            if not read.runs
-            else ""
-        )
-        raise InputError(reason or "no log lists its hosts: keep the lines 'Rank 0 ... on HOST device 0'")
+        raise InputError("no log lists its hosts: keep the lines 'Rank 0 ... on HOST device 0'")
     if len(runs) < len(read.runs):
         read.notes.append(f"left out {len(read.runs) - len(runs)} runs that do not list their hosts")
     assumed = Counter(

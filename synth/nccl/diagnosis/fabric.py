@@ -46,7 +46,7 @@ class SwitchTiers:
     def uplinks_above(self, names: Sequence[str]) -> Iterator[tuple[str, tuple[str, str]]]:
         """The first switches that have exactly these hosts below them, or the others, with their uplinks."""
         side, ids = np.isin(self._hosts, names), self._network.ids
-        found = [
+        uplinks = [
             (ids[switch], (ids[switch], ids[parent]))
             for wanted in (side, ~side)
             for switch, own in self.below.items()
@@ -54,4 +54,4 @@ class SwitchTiers:
             for parent in self._parents[switch]
             if not np.array_equal(self.below[parent], own)
         ]
-        yield from found[:_MOST_UPLINKS]
+        yield from uplinks[:_MOST_UPLINKS]

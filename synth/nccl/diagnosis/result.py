@@ -33,10 +33,16 @@ class Suspect:
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
-    """The `suspects`, likeliest first, from so many `runs`, and the runs that `failed`.
+    """What the logs of many runs say of a cluster's health.
 
-    `matrix[a][b]` is the least share of the healthy speed among the runs on `hosts` a and b alone: 0 if they
-    all failed, and None if there were none. Its diagonal has the runs on one host.
+    Attributes:
+        suspects: The parts that would explain the slow runs, likeliest first.
+        runs: The number of runs that were compared.
+        failed: The runs that stopped with an error, printed no times or gave wrong results.
+        hosts: The hosts' names, in the order of the matrix.
+        matrix: `matrix[a][b]` is the least share of the healthy speed among the runs on hosts a and b alone:
+            0 if they all failed, and None if there were none. Its diagonal has the runs on one host.
+        notes: What was left out or assumed, and what the logs leave open.
     """
 
     suspects: tuple[Suspect, ...]

@@ -28,7 +28,10 @@ _FEW = 6  # faults, beyond which the search is purely greedy
 
 @dataclass(frozen=True, eq=False)
 class Cause:
-    """A "host" or one "device" of it, the "link" of a pair, or a "split" of `hosts` from the rest."""
+    """A possible fault: a "host" or one "device" of it, the "link" of a pair, or a "split" of `hosts`.
+
+    `length` is the cost of describing it, in nats.
+    """
 
     kind: str
     hosts: tuple[int, ...]
@@ -86,7 +89,7 @@ class Explainer:
             alone = np.sort(logs[(kind == label) & own])
             middle = (alone[len(alone) // 2] + alone[(len(alone) - 1) // 2]) / 2 if len(alone) else None
             level[kind == label] = logs[kind == label].max() if middle is None else middle
-        return np.minimum(level, 0) * (level.min() < SLOW)
+        return np.minimum(level, 0) if level.min() < SLOW else np.zeros(len(runs))
 
     def _loss(self, logs: Floats, least: Floats, product: Floats) -> Floats:
         scale = self.speeds.noise - _SPREAD * least
@@ -144,7 +147,8 @@ class Explainer:
             yield Cause("host", (host,), runs, one_host)
             users = defaultdict(list)
             for number in runs.tolist():
-                for key in {(one.number, one.bus) for one in speeds.runs[number].devices if one.host == name}:
+                gpus = speeds.runs[number].devices
+                for key in {(gpu.number, gpu.bus) for gpu in gpus if gpu.host == name}:
                     users[key].append(number)
             for device, own in sorted(users.items()):
                 if len(own) < len(runs) and self._slow[own].any():
@@ -161,10 +165,10 @@ class Explainer:
         left = self._slow & (self._predicted(faults)[0] == 0) & (self._spans > 1)
         if left.sum() < 2:
             return []
-        found = {}
+        splits = {}
         for known, side in (
-            *((True, one) for one in self._known_sets),
-            *((False, one) for one in self._sides(left)),
+            *((True, hosts) for hosts in self._known_sets),
+            *((False, hosts) for hosts in self._sides(left)),
         ):
             side = side if 2 * side.sum() < len(side) or (2 * side.sum() == len(side) and side[0]) else ~side
             inside = self.speeds.present[:, side].sum(axis=1)
@@ -172,13 +176,13 @@ class Explainer:
             well = ~self._slow & (self._spans > 1) & ~across
             # Unless each set is seen to be healthy within itself, slow hosts are the simpler story.
             seen = (well & (inside > 0)).any() and (well & (inside == 0)).any()
-            if side.sum() > 1 and left[across].any() and seen and side.tobytes() not in found:
+            if side.sum() > 1 and left[across].any() and seen and side.tobytes() not in splits:
                 choices = len(self._known_sets) if known else math.comb(len(side), int(side.sum()))
                 length = math.log(choices) + _FOR_A_SPLIT + _FOR_A_FACTOR
-                found[side.tobytes()] = Cause(
+                splits[side.tobytes()] = Cause(
                     "split", tuple(np.flatnonzero(side).tolist()), np.flatnonzero(across), length
                 )
-        return sorted(found.values(), key=lambda split: -left[split.runs].sum() / math.sqrt(len(split.runs)))
+        return sorted(splits.values(), key=lambda split: -left[split.runs].sum() / math.sqrt(len(split.runs)))
 
     def _sides(self, left: Bools) -> Iterator[Bools]:
         """The parts that healthy runs hold together, and two-colourings of the signed graph of pairs."""

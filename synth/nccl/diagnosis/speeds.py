@@ -49,14 +49,13 @@ def speeds_of(
     """With a network, a run is first divided by its prediction, so that what is described is no fault."""
     kind, top = _kinds(runs)
     busbw, speed = np.zeros(len(runs)), np.zeros(len(runs))
-    for number, (run, one) in enumerate(zip(runs, expected, strict=True)):
+    for number, (run, expectation) in enumerate(zip(runs, expected, strict=True)):
         sizes = [size for size in run.seconds if size <= top[number]]
-        busbw[number] = plateau([size / run.seconds[size] for size in sizes]) * bus_factor(
-            run.collective, run.ranks
-        )
-        if one and one.seconds:
+        algbw = plateau([size / run.seconds[size] for size in sizes])
+        busbw[number] = algbw * bus_factor(run.collective, run.ranks)
+        if expectation and expectation.seconds:
             speed[number] = plateau(
-                [time / run.seconds[size] for size, time in zip(sizes, one.seconds, strict=False)]
+                [time / run.seconds[size] for size, time in zip(sizes, expectation.seconds, strict=False)]
             )
     logs, spreads = np.zeros(len(runs)), []
     for members in (np.flatnonzero(kind == label) for label in range(kind.max() + 1)):
@@ -64,8 +63,10 @@ def speeds_of(
         values = np.log((speed if predicted else busbw)[members])
         healthy = _healthy_level(values)
         near = values[abs(values - healthy) < _HEALTHY_SPREAD]
-        spreads += (near - healthy).tolist() * (len(near) > 2)
-        if predicted and all(one and one.slow for one in (expected[number] for number in members.tolist())):
+        if len(near) > 2:
+            spreads += (near - healthy).tolist()
+        own = (expected[number] for number in members.tolist())
+        if predicted and all(expectation and expectation.slow for expectation in own):
             if len(members) <= _FEW_PEERS:
                 healthy = 0.0
             else:

@@ -28,8 +28,8 @@ class Testimony:
     def suspects(self) -> list[Suspect]:
         """One for each fault, and after them the cables that the network offers as the cause of a split."""
         levels = self.explainer.levels(self.faults)
-        found = [self._suspect(fault, level) for fault, level in zip(self.faults, levels, strict=True)]
-        return found + [cable for one in found if one.kind == "split" for cable in self._cables(one)]
+        parts = [self._suspect(fault, level) for fault, level in zip(self.faults, levels, strict=True)]
+        return parts + [cable for part in parts if part.kind == "split" for cable in self._cables(part)]
 
     def _suspect(self, fault: Cause, level: np.ndarray) -> Suspect:
         speeds = self.explainer.speeds
@@ -41,20 +41,22 @@ class Testimony:
         usual = speeds.busbw[worst] / np.exp(speeds.logs[worst])
         low, high = (f"{rate / 1e9:.3g}" for rate in (speeds.busbw[own].min(), speeds.busbw[own].max()))
         where = {"split": "across the two sets", "link": "on this pair"}.get(fault.kind, "with it")
-        others = f"; {(speeds.logs[alike] < SLOW).sum()} of the other {alike.sum()} are" * bool(alike.any())
         rates = low if low == high else f"{low} to {high}"
         evidence = (
             f"{(speeds.logs[own] < SLOW).sum()} of the {len(own)} {describe(speeds.runs[worst])} {where} "
-            f"are slow, at {rates} GB/s against a healthy {usual / 1e9:.3g}{others}"
+            f"are slow, at {rates} GB/s against a healthy {usual / 1e9:.3g}"
         )
+        if alike.any():
+            evidence += f"; {(speeds.logs[alike] < SLOW).sum()} of the other {alike.sum()} are"
         kind = fault.kind if fault.kind in ("link", "split") else self._host_or_nic(fault, slowed)
+        if kind == "nic" and self._alone(fault).size:
+            evidence += "; alone, it is healthy"
         doubts = list(self._doubts(fault, kind, slowed, names))
         return Suspect(
             kind=kind,
             names=names,
             factor=float(np.exp(level.min())),
-            evidence=evidence
-            + ("; alone, it is healthy" if kind == "nic" and self._alone(fault).size else ""),
+            evidence=evidence,
             alternatives=tuple(doubt for doubt, _ in doubts),
             next_test=doubts[0][1] if doubts else None,
             device=fault.device and fault.device[0],

@@ -81,7 +81,7 @@ class Calibration:
     @property
     def parts(self) -> set[str]:
         """Which of "host" and "fabric" the runs measure."""
-        return {"fabric" if one.model.domains > 1 else "host" for one in self.samples}
+        return {"fabric" if sample.model.domains > 1 else "host" for sample in self.samples}
 
     @cached_property
     def profile(self) -> Profile:
@@ -90,9 +90,7 @@ class Calibration:
             return _fitted(self.samples, replace(self.start, tuning=replace(self.start.tuning, early=early)))
 
         best = usual = self.start.tuning.early
-        if any(
-            one.model.domains > 1 and min(one.seconds) < _SMALL and not _by_sends(one) for one in self.samples
-        ):
+        if any(map(_shows_protocols, self.samples)):
             best = min(((ll, best[1]) for ll in _EARLY[0]), key=lambda early: fitted(early)[0])
             best = min(((best[0], ll128) for ll128 in _EARLY[1]), key=lambda early: fitted(early)[0])
         chosen = best if fitted(best)[0] < _EARLY_GAIN * fitted(usual)[0] else usual
@@ -100,11 +98,11 @@ class Calibration:
 
     @cached_property
     def error(self) -> ProfileError:
-        """Of the profile on the runs that set it."""
+        """How far the calibrated profile misses the runs that set it."""
         misses = [
-            (size, max(one.seconds / time, time / one.seconds))
+            (size, max(predicted.seconds / time, time / predicted.seconds))
             for model, seconds in self.samples
-            for (size, time), one in zip(
+            for (size, time), predicted in zip(
                 seconds.items(), model.times(list(seconds), self.profile), strict=True
             )
         ]
@@ -118,8 +116,10 @@ class Calibration:
         return replace(self.profile.applied(cluster), name=f"{cluster.network.name}, calibrated")
 
 
-def _by_sends(sample: Sample) -> bool:
-    return sample.model.options[0].algorithm == Algorithm.SENDS
+def _shows_protocols(sample: Sample) -> bool:
+    """Whether a run between hosts has sizes small enough to show where NCCL changes protocol."""
+    by_sends = sample.model.options[0].algorithm == Algorithm.SENDS
+    return sample.model.domains > 1 and min(sample.seconds) < _SMALL and not by_sends
 
 
 def _fitted(samples: Sequence[Sample], start: Profile) -> tuple[float, Profile]:
@@ -129,10 +129,12 @@ def _fitted(samples: Sequence[Sample], start: Profile) -> tuple[float, Profile]:
     def chosen(model: NcclModel, sizes: tuple[int, ...]) -> tuple[list[timing.Footprint], np.ndarray]:
         return model.chosen(np.array(sizes, float), start.tuning)
 
-    choices = [chosen(one.model, tuple(one.seconds)) for one in samples]
+    choices = [chosen(sample.model, tuple(sample.seconds)) for sample in samples]
     points = timing.stacked([point for footprints, _ in choices for point in footprints])
     protocols = np.concatenate([protocols for _, protocols in choices])
-    rows = [(size, time, one.model.ll_seconds) for one in samples for size, time in one.seconds.items()]
+    rows = [
+        (size, time, sample.model.ll_seconds) for sample in samples for size, time in sample.seconds.items()
+    ]
     sizes, measured, ll_seconds = np.array(rows).T
     # Runs on more hosts say more about still larger ones.
     weight = np.where(sizes >= LARGE, _LARGE_WEIGHT, 1) * np.clip(points.domains / 2, 1, _MOST_HOST_WEIGHT)
@@ -148,14 +150,12 @@ def _fitted(samples: Sequence[Sample], start: Profile) -> tuple[float, Profile]:
     high[:5] = np.log(
         [MOST_EFFICIENCY, 1 / start.tree_efficiency + 1e-6, MOST_EFFICIENCY, MOST_EFFICIENCY, 2]
     )
-    if (
-        np.min(points.domains) > 1
-    ):  # such runs can show that NVLink is faster than usual, but not that it is slower
+    if np.min(points.domains) > 1:
+        # Runs between hosts can show that NVLink is faster than usual, but not that it is slower.
         low[:2] = -1e-6
-    first = min(
-        (np.eye(len(_PULL))[_Factors._fields.index("fabric")] * one for one in _FABRIC_STARTS), key=loss
-    )
-    found = least_squares(
+    fabric = np.eye(len(_PULL))[_Factors._fields.index("fabric")]
+    first = min((fabric * factor for factor in _FABRIC_STARTS), key=loss)
+    solution = least_squares(
         misses,
         first.clip(low, high),
         bounds=(low, high),
@@ -164,7 +164,7 @@ def _fitted(samples: Sequence[Sample], start: Profile) -> tuple[float, Profile]:
         ftol=1e-4,
         max_nfev=80,
     )
-    return float(found.cost), _scaled(start, np.exp(found.x), digits=4)
+    return float(solution.cost), _scaled(start, np.exp(solution.x), digits=4)
 
 
 def _scaled(start: Profile, factors: Floats, digits: int | None = None) -> Profile:

@@ -26,8 +26,8 @@ from synth.nccl.logs.expectation import Expectation, Forecaster
 from synth.nccl.logs.plateau import plateau
 from synth.nccl.model.programs import bus_factor, parse_program
 from topologies.accelerators import GPUS, model_in
-from topologies.network import Network
-from topologies.support.errors import InputError, located, quoted
+from topologies.network import Network, require_network
+from topologies.support.errors import InputError, located
 from topologies.support.fields import require_whole
 from topologies.support.files import FilePath
 from topologies.support.units import Quantity
@@ -56,13 +56,26 @@ def fit(
     time_limit: Quantity | None = None,
     progress: Progress | None = None,
 ) -> Fit:
-    """Fit latency and bus bandwidth to each run in logs of nccl-tests or rccl-tests.
+    """Fit a latency and a bus bandwidth to each run in logs of nccl-tests or rccl-tests.
 
-    `log` is a file, a folder or a list of them. `collective` and `ranks` choose among the runs, and are
-    needed where a log does not give them; `in_place` takes the in-place times. With a `network`, each run is
-    compared with NCCL under `profile` ("nccl") and with the lower bound, and the result has a calibrated
-    profile. `groups` says which ranks ran, where the log cannot, and `in_switch=False` that the runs used no
-    multicast or reduction in switches. The other keywords are those of `bound`.
+    Args:
+        log: A file, a folder, or a list of them.
+        collective: Use only the runs of this collective. It is needed where a log does not name its own.
+        network: The cluster that ran. With it, each run is compared with NCCL's usual speed and with the
+            lower bound, and the result has a calibrated `profile`.
+        ranks: Use only the runs on this many ranks. It is needed where a log does not list its devices.
+        in_place: Read the in-place times, not the out-of-place ones.
+        groups: Lists of the ids of the ranks that ran, where the log's hosts and devices do not tell.
+        root: The root's position in its group, for a collective that has one.
+        in_switch: False says that the runs used no multicast or reduction in switches.
+        gamma, overhead, step_time, launch_time: Seconds for each byte added, each message, each step and
+            the launch, in place of the profile's.
+        profile: The constants of a healthy cluster: "nccl" (the default), a `Profile` or its file.
+        time_limit: Seconds for the proofs of the bounds, 25 by default.
+        progress: A function that receives lines of text while the bounds are searched for.
+
+    Returns:
+        The `Fit` of the run that most needs attention, or else of the largest. Its `runs` has them all.
 
     >>> round(fit("all_reduce.log", "allreduce", network=topologies.load("dgx-a100")).efficiency, 2)
     0.78
@@ -70,8 +83,8 @@ def fit(
     ranks = None if ranks is None else require_whole("ranks", ranks, 2)
     if (program := None if collective is None else parse_program(collective)) == "alltoallv":
         raise InputError("an alltoallv log does not hold the sizes of its blocks: fit alltoall instead")
-    if network is not None and not isinstance(network, Network):
-        raise InputError(f"network: {quoted(network)} is not a Network; topologies.load makes one")
+    if network is not None:
+        require_network(network)
     likely = len(groups[0]) if groups else len(network.ranks) if network else None
     logs = read_logs(log, Request(program, ranks, in_place, likely))
     if not logs.runs:
@@ -93,12 +106,13 @@ def fit(
             cluster.network, root, costs, Budget(time_limit_or(_BOUND_SECONDS, time_limit), progress)
         )
         fits = [
-            _judged(prover.compared(found, run, one, len(fits) > 1), one, run.notes)
-            for found, run, one in zip(fits, logs.runs, expected, strict=True)
+            _judged(prover.compared(fitted, run, expectation, len(fits) > 1), expectation, run.notes)
+            for fitted, run, expectation in zip(fits, logs.runs, expected, strict=True)
         ]
-        behind = _behind_peers(
-            logs.runs, [one.share or _speed(run) for run, one in zip(logs.runs, expected, strict=True)]
-        )
+        speeds = [
+            expectation.share or _speed(run) for run, expectation in zip(logs.runs, expected, strict=True)
+        ]
+        behind = _behind_peers(logs.runs, speeds)
         shared["calibration"] = _calibration(logs.runs, expected, behind, usual, logs.notes)
         shared["cut_short"] = prover.budget.cut_short
         logs.notes.extend(_other_gpu(logs.runs, Cluster(network)))
@@ -129,10 +143,10 @@ class _Prover:
         self.costs = Costs(**{name: getattr(costs, name) for name in costs.given})  # no profile's
         self._proofs: dict[tuple[object, ...], Bound] = {}
 
-    def compared(self, found: Fit, run: Measurements, expected: Expectation, many: bool) -> Fit:
+    def compared(self, fitted: Fit, run: Measurements, expected: Expectation, many: bool) -> Fit:
         if expected.model and (many or expected.groups.size > MOST_PROVED):
-            return compared_by_cuts(found, expected.model.cluster, expected.groups, self.root)
-        return compared(found, partial(self._prove, run, expected), run.notes)
+            return compared_by_cuts(fitted, expected.model.cluster, expected.groups, self.root)
+        return compared(fitted, partial(self._prove, run, expected), run.notes)
 
     def _prove(self, run: Measurements, expected: Expectation, in_switch: bool) -> Bound:
         groups, size = expected.groups, max(run.seconds)
@@ -150,19 +164,19 @@ class _Prover:
         return self._proofs[key]
 
 
-def _judged(found: Fit, expected: Expectation, notes: list[str]) -> Fit:
-    verdict, plain = None, found.plain_ceiling or 0
-    if (found.busbw or 0) <= plain < (found.ceiling or 0) / SAME and (expected.share or 0) < _AS_PREDICTED:
+def _judged(fitted: Fit, expected: Expectation, notes: list[str]) -> Fit:
+    verdict, plain = None, fitted.plain_ceiling or 0
+    if (fitted.busbw or 0) <= plain < (fitted.ceiling or 0) / SAME and (expected.share or 0) < _AS_PREDICTED:
         notes.append(
             "the bound and the calibration count on switches that multicast or reduce (NVLS, SHARP); "
             "if the run did not use them, add --no-in-switch"
         )
-    if found.busbw and found.ceiling and found.busbw > found.ceiling * SAME:
+    if fitted.busbw and fitted.ceiling and fitted.busbw > fitted.ceiling * SAME:
         verdict = "above"
     elif expected.model is None:
         notes.append("the model of NCCL does not apply to these ranks, so the verdict rests on the ceiling")
-        if found.busbw and found.plain_ceiling:
-            verdict = "good" if found.busbw >= _OF_CEILING * found.plain_ceiling else "low"
+        if fitted.busbw and fitted.plain_ceiling:
+            verdict = "good" if fitted.busbw >= _OF_CEILING * fitted.plain_ceiling else "low"
     elif expected.judged:
         verdict = "low" if expected.slow else "good"
         if expected.without_nvls:
@@ -170,11 +184,11 @@ def _judged(found: Fit, expected: Expectation, notes: list[str]) -> Fit:
                 f"this is {expected.share:.0%} of what NCCL reaches with NVLS, and matches NCCL without it; "
                 "if NVLS was in use, the run is slow"
             )
-    elif found.collective == "sendrecv" and expected.model.domains > 1:
+    elif fitted.collective == "sendrecv" and expected.model.domains > 1:
         notes.append("sendrecv between hosts gets no verdict, as it depends on NCCL's channels for each peer")
     else:
         notes.append("the sizes are too small for a verdict; run with -e 8G or more")
-    return replace(found, verdict=verdict, predicted=expected.seconds, share=expected.share)
+    return replace(fitted, verdict=verdict, predicted=expected.seconds, share=expected.share)
 
 
 def _speed(run: Measurements) -> float:
@@ -199,11 +213,14 @@ def _calibration(
     usual: Profile,
     notes: list[str],
 ) -> Calibration | None:
-    """On the runs that keep up with their peers."""
+    """The calibration on the runs that keep up with their peers, or None if there are none."""
     usable = [
-        (run.collective == "sendrecv" and one.model.domains > 1, Sample(one.model, run.seconds))
-        for run, one, slow in zip(runs, expected, behind, strict=True)
-        if one.model and not slow
+        (
+            run.collective == "sendrecv" and expectation.model.domains > 1,
+            Sample(expectation.model, run.seconds),
+        )
+        for run, expectation, slow in zip(runs, expected, behind, strict=True)
+        if expectation.model and not slow
     ]
     samples = [sample for unsure, sample in usable if not unsure] or [sample for _, sample in usable]
     if not samples:
@@ -228,9 +245,9 @@ def _other_gpu(runs: Sequence[Measurements], cluster: Cluster) -> list[str]:
 
 def _gathered(fits: list[Fit], notes: list[str], shared: dict[str, Any]) -> Fit:
     """The run that most needs attention, with all the runs and what they share."""
-    first = min(fits, key=lambda one: (one.verdict not in ("low", "above"), not one.verdict, -one.ranks))
+    first = min(fits, key=lambda run: (run.verdict not in ("low", "above"), not run.verdict, -run.ranks))
     if len(fits) > 1:
-        hosts = {frozenset(one.hosts) for one in fits}
+        hosts = {frozenset(run.hosts) for run in fits}
         sets = f" on {len(hosts)} different sets of hosts" if len(hosts) > 1 else ""
         notes.insert(0, f"the logs hold {len(fits)} runs{sets}, and each is fitted by itself")
     return replace(first, notes=(*notes, *first.notes), runs=tuple(fits), **shared)

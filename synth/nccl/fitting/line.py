@@ -40,7 +40,8 @@ def fit_line(seconds: dict[int, float], notes: list[str]) -> Line:
         return Line(latency, None)
     steady = [size for size in large if seconds[size] >= 10 * latency] or large[-1:]
     # A latency that is only guessed would carry its error into the bandwidth, so it is not subtracted.
-    rates = [size / (seconds[size] - latency * (not guessed)) for size in steady]
+    fixed = 0 if guessed else latency
+    rates = [size / (seconds[size] - fixed) for size in steady]
     slope = 1 / plateau(rates)
     rising = len(rates) > 1 and 1 / slope > _RISING * rates[-2]
     if rising or (seconds[most] < 20 * latency and not (guessed and len(rates) > 1)):

@@ -30,16 +30,25 @@ class FitPoint(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Fit(SearchResult):
-    """A run's `latency` in seconds and `busbw`, its limit for large messages, in bytes per second.
+    """The line that fits one run of nccl-tests, and how the run compares with a network.
 
-    Either is None if the log's sizes cannot tell it, and `notes` says why. The rest need a network.
-    `ceiling` is the most bus bandwidth that its links allow, and `plain_ceiling` the same if no switch
-    multicasts or reduces. `bottleneck` names the links that set the ceiling. `predicted` has the seconds that
-    NCCL should take at each point, and `share` is the run's speed over that at the largest sizes. `verdict`
-    is "good", "low", or "above" for a run that is faster than the network allows.
+    `fit` returns the run that most needs attention, or else the largest. Only that one has `runs`, `failed`
+    and `profile`. All from `ceiling` to `verdict` need a network, and are None without one.
 
-    What `fit` returns is the run that most needs attention, or else the largest. It alone has all the `runs`,
-    those that `failed`, and the `profile` that is calibrated on them.
+    Attributes:
+        collective, ranks, hosts, source: What ran, on how many ranks of which hosts, and its log file.
+        latency: Seconds of a small message, or None if the log's sizes cannot tell.
+        busbw: The bus bandwidth of large messages in bytes per second, or None if the sizes cannot tell.
+        points: The `size` (bytes), `seconds`, `busbw` and `bound` (seconds) of each row.
+        notes: The rows that were left out, what was assumed, and why a value is None.
+        ceiling: The most bus bandwidth that the links allow.
+        plain_ceiling: The most that they allow if no switch multicasts or reduces.
+        bottleneck: The links that set the ceiling, in words.
+        predicted: The seconds that NCCL should take at each point.
+        share: The run's speed over the predicted speed, at the largest sizes.
+        verdict: "good", "low", or "above" for a run that is faster than the network allows.
+        runs: A `Fit` for each run in the logs.
+        failed: The runs that stopped with an error, printed no times or gave wrong results.
     """
 
     collective: str

@@ -23,9 +23,10 @@ _FAR_BEYOND = 2**50  # bytes
 
 
 class Expectation(NamedTuple):
-    """`share` is the run's speed over the predicted at its largest sizes, and `plain_share` so without NVLS.
+    """What NCCL's `model` predicts for a run on these `groups`: the `seconds` at each of its sizes.
 
-    All but `groups` are None where the model of NCCL does not apply.
+    `share` is the run's speed over the predicted at its largest sizes, and `plain_share` is its speed over
+    that predicted without NVLS. All but `groups` are None where the model of NCCL does not apply.
     """
 
     groups: Ints
@@ -66,7 +67,7 @@ class Forecaster:
             return Expectation(groups)
         plain = replace(self.profile, tuning=replace(self.profile.tuning, nvls=False))
         (*usual, limit), (*ringed, _) = (
-            [one.seconds for one in model.times([*run.seconds, _FAR_BEYOND], profile)]
+            [point.seconds for point in model.times([*run.seconds, _FAR_BEYOND], profile)]
             for profile in (self.profile, plain)
         )
         share, plain_share = (

@@ -8,7 +8,7 @@ import numpy as np
 
 from synth.model.problem import Groups, pose
 from synth.nccl.logs.measurements import Measurements
-from synth.nccl.logs.runs import Device
+from synth.nccl.logs.runs import LoggedDevice
 from topologies.network import Network
 from topologies.support.compiled import Ints
 from topologies.support.errors import InputError
@@ -33,8 +33,8 @@ class RankLocator:
         return self._names.get(logged.lower()) or self._names.get(_short(logged))
 
     def knows(self, hosts: tuple[str, ...]) -> bool:
-        found = {self.host(host) for host in hosts}
-        return None not in found and len(found) == len(hosts)
+        names = {self.host(host) for host in hosts}
+        return None not in names and len(names) == len(hosts)
 
     def groups(self, run: Measurements, given: Groups | None = None) -> Ints:
         """A row of nodes for each group that ran. What is assumed goes to the run's notes."""
@@ -62,7 +62,7 @@ class RankLocator:
                 "or choose ranks with --groups or --only-hosts"
             )
         groups = defaultdict(list)
-        for node, device in zip(nodes, run.devices or [Device("", 0)] * count, strict=True):
+        for node, device in zip(nodes, run.devices or [LoggedDevice("", 0)] * count, strict=True):
             groups[device.group].append(node)
         if len({len(group) for group in groups.values()}) > 1:
             raise InputError("the log's groups differ in size")

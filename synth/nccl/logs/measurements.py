@@ -7,7 +7,7 @@ from statistics import median
 from typing import NamedTuple
 
 from synth.model.collective import Collective
-from synth.nccl.logs.runs import Device, LogRow, LogRun
+from synth.nccl.logs.runs import LoggedDevice, LogRow, LogRun
 from synth.nccl.model.programs import MORE_PROGRAMS, bus_factor
 from topologies.support.errors import InputError, quoted
 
@@ -26,7 +26,7 @@ class Measurements(NamedTuple):
     collective: str
     ranks: int
     hosts: tuple[str, ...]
-    devices: list[Device]
+    devices: list[LoggedDevice]
     seconds: dict[int, float]
     notes: list[str]
 
@@ -42,8 +42,8 @@ class Request(NamedTuple):
 
 def named_program(run: LogRun) -> str:
     """The collective in a program's name, such as build/all_reduce_perf_mpi."""
-    found = re.search(r"([a-z_]+?)_perf[^/]*$", run.program[-200:].lower())
-    return found[1].replace("_", "") if found else ""
+    match = re.search(r"([a-z_]+?)_perf[^/]*$", run.program[-200:].lower())
+    return match[1].replace("_", "") if match else ""
 
 
 def program_of(run: LogRun, source: str, request: Request, alone: bool) -> tuple[str, list[str]]:
@@ -77,7 +77,7 @@ def other_collective(run: LogRun, program: str, collective: str, ranks: int | No
 
 
 def of_ranks(runs: list[LogRun], ranks: int | None) -> list[bool]:
-    """Which runs are on so many ranks. If all are on one count, `ranks` corrects it instead."""
+    """Which runs are on `ranks` ranks. If all are on one count, `ranks` corrects it instead."""
     counts = [_listed_ranks(run) for run in runs]
     if ranks is None or len(set(counts)) == 1:
         return [True] * len(runs)
@@ -110,7 +110,7 @@ def measure(
         notes.append(f"the log's busbw column does not suit {program} on {count} ranks; see --ranks")
     seconds = _seconds(rows, count, request.in_place, notes)
     whole = _listed_ranks(runs[0]) == count and len(listed) == max(listed) + 1
-    devices = [listed[rank] for rank in sorted(listed)] * whole
+    devices = [listed[rank] for rank in sorted(listed)] if whole else []
     return Measurements(source, program, count, runs[0].hosts, devices, seconds, notes)
 
 

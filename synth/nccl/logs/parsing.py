@@ -9,7 +9,7 @@ from typing import Annotated
 
 import msgspec
 
-from synth.nccl.logs.runs import Device, LogRow, LogRun, Timing
+from synth.nccl.logs.runs import LoggedDevice, LogRow, LogRun, Timing
 from synth.nccl.logs.spreadsheet import table_run
 from topologies.support.errors import InputError, located, quoted
 from topologies.support.files import FilePath, decode_json, read_text
@@ -98,17 +98,17 @@ def _text_runs(text: str) -> list[LogRun]:
             unit = 1e-3 if header[1].lower() == "bytes" else 1e-6  # the first layout is in milliseconds
         elif device:
             rank, group, host, number, bus, name = device.groups("")
-            runs[-1].devices[int(rank)] = Device(host, int(number), int(group or 0), bus, name)
+            runs[-1].devices[int(rank)] = LoggedDevice(host, int(number), int(group or 0), bus, name)
         elif not line.startswith("#") and (row := _ROW.search(line)):
-            timings = [_timing(found, unit, row[2].lower()) for found in _TIMING.finditer(row[3])]
+            timings = [_timing(match, unit, row[2].lower()) for match in _TIMING.finditer(row[3])]
             runs[-1].rows.append(LogRow(int(row[1]), timings[:1] + timings[1:][-1:]))
         if failure := _FAILURE.search(line):
             runs[-1].failure = runs[-1].failure or failure[0][:200]
     return runs
 
 
-def _timing(found: re.Match[str], unit: float, kind: str) -> Timing:
-    time, busbw, check, flagged = found.groups()
+def _timing(match: re.Match[str], unit: float, kind: str) -> Timing:
+    time, busbw, check, flagged = match.groups()
     error = 0.0 if check.lower() == "n/a" else float(check)
     if flagged or not error < 1 or (error and kind not in _ROUNDING):
         error = math.inf
@@ -161,7 +161,7 @@ def _json_run(text: str) -> LogRun:
     if each * len(log.config.devices) > _MAX_DEVICES:
         raise InputError(f"past the limit of {_MAX_DEVICES:,} devices")
     devices = {
-        first.rank + i: Device(first.hostname, first.device + i, first.group, "", first.device_info)
+        first.rank + i: LoggedDevice(first.hostname, first.device + i, first.group, "", first.device_info)
         for first in log.config.devices
         for i in range(each)
     }

@@ -47,7 +47,10 @@ class Logs(NamedTuple):
 
 
 def read_logs(paths: LogPaths, request: Request) -> Logs:
-    """What one file gets refused for only leaves a file out, with a note, where there are several."""
+    """The runs that `request` asks for, in the files and folders of `paths`.
+
+    A single file that cannot be used is an `InputError`. Among several, it is left out with a note.
+    """
     files = _files(paths)
     logs, alone = Logs([], [], []), len(files) == 1
     refusals: list[InputError] = []
@@ -70,7 +73,8 @@ def read_logs(paths: LogPaths, request: Request) -> Logs:
                     if reason := other_collective(run, program, wanted, request.ranks):
                         others += 1
                         first_other = InputError(f"{source}: this is no log of {wanted}: {reason}")
-                        refusals += [first_other] * (request.collective is None)
+                        if request.collective is None:
+                            refusals.append(first_other)
                     else:
                         chosen.append((source, program, run, notes))
             except InputError as error:
@@ -79,9 +83,9 @@ def read_logs(paths: LogPaths, request: Request) -> Logs:
     kept = of_ranks([run for _, _, run, _ in chosen], request.ranks) if chosen else []
     for (source, program, run, notes), keep in zip(chosen, kept, strict=True):
         if keep:
-            merged.setdefault((source, program, *sorted(run.devices.items())), (source, program, [], notes))[
-                2
-            ].append(run)
+            key = source, program, *sorted(run.devices.items())
+            _, _, same_devices, _ = merged.setdefault(key, (source, program, [], notes))
+            same_devices.append(run)
     for source, program, runs, notes in merged.values():
         try:
             with located(source):
@@ -91,7 +95,7 @@ def read_logs(paths: LogPaths, request: Request) -> Logs:
     if not logs.runs and (refusals or others) and (alone or not logs.failed):
         raise refusals[0] if refusals else first_other
     logs.notes.extend(f"left out {text}" for text in dict.fromkeys(map(str, refusals)))
-    if left := others * bool(request.collective) + kept.count(False):
+    if left := (others if request.collective else 0) + kept.count(False):
         logs.notes.append(f"left out {left} runs of other collectives or numbers of ranks")
     return logs
 
@@ -125,16 +129,16 @@ def _files(paths: LogPaths) -> dict[str, bool]:
         or not all(isinstance(p, str | os.PathLike) for p in listed)
     ):
         raise InputError(f"logs: {quoted(paths)} is not a file, a folder or a list of them")
-    found: dict[str, tuple[str, bool]] = {}
-    for path in (os.fspath(one) for one in listed):
+    by_real_path: dict[str, tuple[str, bool]] = {}
+    for path in (os.fspath(entry) for entry in listed):
         if path.lower().endswith((".tar", ".tar.gz", ".tgz", ".zip")):
             raise InputError(f"{path}: unpack the archive, and give its folder")
         folder = os.path.isdir(path)
         if not (files := sorted(_below(path), key=natural) if folder else [path]):
             raise InputError(f"{path}: the folder has no files")
         for file in files:
-            found.setdefault(os.path.realpath(file), (file, not folder))
-    return dict(found.values())
+            by_real_path.setdefault(os.path.realpath(file), (file, not folder))
+    return dict(by_real_path.values())
 
 
 def _below(folder: str) -> Iterator[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
-class Device(NamedTuple):
+class LoggedDevice(NamedTuple):
     """Where a rank ran. `bus` is its PCI address and `name` its model, where the log gives them."""
 
     host: str
@@ -36,7 +36,7 @@ class LogRun:
     """`devices` is by rank, and `failure` is the first error that the program printed."""
 
     program: str = ""
-    devices: dict[int, Device] = field(default_factory=dict)
+    devices: dict[int, LoggedDevice] = field(default_factory=dict)
     rows: list[LogRow] = field(default_factory=list)
     failure: str = ""
 

@@ -54,7 +54,7 @@ def footprints(
     `shares[s, d]` is the part of the buffer that position s sends to d in an alltoallv.
     """
     channels = [Channels(cluster, group) for group in groups]
-    largest = max((ranks for one in channels for ranks in one.domains), key=len)
+    largest = max((ranks for own in channels for ranks in own.domains), key=len)
     if len(largest) > (most := _MOST_IN_MESH if cluster.meshed[largest].any() else _MOST_IN_DOMAIN):
         raise InputError(
             f"the model of NCCL is for hosts of GPUs on a switched fabric: here {len(largest):,} ranks are "
@@ -62,35 +62,35 @@ def footprints(
         )
     if program in BY_SENDS:
         return [_sends(channels, program, root, shares)]
-    found = [_ring(channels, program, root)]
+    options = [_ring(channels, program, root)]
     if program == "allreduce":
-        found.append(_tree(channels, False))
-        fewest = min(len(ranks) for one in channels for ranks in one.domains)
+        options.append(_tree(channels, in_switch=False))
+        fewest = min(len(ranks) for own in channels for ranks in own.domains)
         if fewest >= _LEAST_FOR_NVLS and cluster.in_switch[groups].all():
-            found.append(_tree(channels, True))
-    return found
+            options.append(_tree(channels, in_switch=True))
+    return options
 
 
 def _ring(groups: Sequence[Channels], program: str, root: int) -> Footprint:
     loads, n = LinkLoads(groups[0].cluster), len(groups[0].group)
     steps = (n - 1) * (2 if program == "allreduce" else 1)
     rooted = program in ("broadcast", "reduce")
-    for one in groups:
-        rings = np.concatenate(one.rings, axis=1)
+    for channels in groups:
+        rings = np.concatenate(channels.rings, axis=1)
         onward = np.roll(rings, -1, axis=1)
         weight = np.full(rings.shape, (1 if rooted else steps / n) / len(rings))
         if rooted:
-            weight[(onward if program == "broadcast" else rings) == one.group[root]] = 0
-        crosses = one.cluster.domain[rings] != one.cluster.domain[onward]
+            weight[(onward if program == "broadcast" else rings) == channels.group[root]] = 0
+        crosses = channels.cluster.domain[rings] != channels.cluster.domain[onward]
         loads.local(rings[~crosses], onward[~crosses], weight[~crosses])
-        if len(one.domains) > 1:
-            here = np.arange(len(one.domains))
+        if len(channels.domains) > 1:
+            here = np.arange(len(channels.domains))
             there = np.roll(here, -1)
             src, dst, crossing = (
                 table[crosses].reshape(len(rings), -1).T for table in (rings, onward, weight)
             )
-            _cross(loads, one, (here, there), one.entries[there], (src, dst), crossing)
-    domains = max(len(one.domains) for one in groups)
+            _cross(loads, channels, (here, there), channels.entries[there], (src, dst), crossing)
+    domains = max(len(channels.domains) for channels in groups)
     network_hops = steps * domains / n if domains > 1 else 0
     return _footprint(Algorithm.RING, groups, loads, steps - network_hops, network_hops)
 
@@ -99,47 +99,47 @@ def _tree(groups: Sequence[Channels], in_switch: bool) -> Footprint:
     """A chain or the NVSwitch within each domain, and a double binary tree of domains a channel."""
     loads = LinkLoads(groups[0].cluster)
     if in_switch:
-        loads.on_nvswitch(np.concatenate([one.group for one in groups]), 1.0)
-    for one in groups:
-        for chains in () if in_switch else one.chains:
+        loads.on_nvswitch(np.concatenate([channels.group for channels in groups]), 1.0)
+    for channels in groups:
+        for chains in () if in_switch else channels.chains:
             loads.local(chains[:, 1:], chains[:, :-1], 1 / len(chains))
             loads.local(chains[:, :-1], chains[:, 1:], 1 / len(chains))
-        if len(one.domains) > 1:
-            children, parents = double_binary_tree(len(one.domains))
-            ends, count = (np.append(children, parents), np.append(parents, children)), one.count
-            heads = _heads(one)
-            _cross(loads, one, ends, np.arange(count), (heads[ends[0]], heads[ends[1]]), 0.5 / count)
-    domains = max(len(one.domains) for one in groups)
-    chain = 0 if in_switch else max(len(ranks) for one in groups for ranks in one.domains) - 1
+        if len(channels.domains) > 1:
+            children, parents = double_binary_tree(len(channels.domains))
+            ends, count = (np.append(children, parents), np.append(parents, children)), channels.count
+            heads = _heads(channels)
+            _cross(loads, channels, ends, np.arange(count), (heads[ends[0]], heads[ends[1]]), 0.5 / count)
+    domains = max(len(channels.domains) for channels in groups)
+    chain = 0 if in_switch else max(len(ranks) for channels in groups for ranks in channels.domains) - 1
     algorithm = Algorithm.TREE if not in_switch else Algorithm.NVLS if domains == 1 else Algorithm.NVLS_TREE
     return _footprint(algorithm, groups, loads, 2 * chain, 2 * (domains.bit_length() - 1))
 
 
-def _heads(one: Channels) -> Ints:
-    return np.array([ranks[places] for ranks, places in zip(one.domains, one.heads, strict=True)])
+def _heads(channels: Channels) -> Ints:
+    return np.array([ranks[places] for ranks, places in zip(channels.domains, channels.heads, strict=True)])
 
 
 def _cross(
     loads: LinkLoads,
-    one: Channels,
+    channels: Channels,
     domains: tuple[Ints, Ints],
     channel: Ints,
     gpus: tuple[Ints, Ints],
     weight: Floats | float,
 ) -> None:
     """Flows between pairs of domains, a row for each pair, through the same channel's NIC at both ends."""
-    heads = _heads(one)
+    heads = _heads(channels)
     ends = [(side[:, None], channel) for side in domains]
     for inward, (end, gpu) in enumerate(zip(ends, gpus, strict=True)):
-        loads.at_nic(gpu, heads[end], one.nics[end], weight, inward=bool(inward))
-    loads.between_leaves(one.nics[ends[0]], one.nics[ends[1]], weight)
+        loads.at_nic(gpu, heads[end], channels.nics[end], weight, inward=bool(inward))
+    loads.between_leaves(channels.nics[ends[0]], channels.nics[ends[1]], weight)
 
 
 def _sends(groups: Sequence[Channels], program: str, root: int, shares: Floats | None) -> Footprint:
     loads, n = LinkLoads(groups[0].cluster), len(groups[0].group)
     if program == "alltoall":
-        for one in groups:
-            add_all_to_all(loads, one)
+        for channels in groups:
+            add_all_to_all(loads, channels)
         peers = n - 1
     else:
         src: Ints
@@ -150,10 +150,10 @@ def _sends(groups: Sequence[Channels], program: str, root: int, shares: Floats |
         else:
             src, dst, weight = messages(program, n, root)
         moved = src != dst
-        for one in groups:
-            add_sends(loads, one, src[moved], dst[moved], weight[moved])
+        for channels in groups:
+            add_sends(loads, channels, src[moved], dst[moved], weight[moved])
         peers = max(int(np.bincount(side[moved], minlength=1).max()) for side in (src, dst))
-    across = any(len(one.domains) > 1 for one in groups)
+    across = any(len(channels.domains) > 1 for channels in groups)
     return _footprint(Algorithm.SENDS, groups, loads, float(not across), float(across))._replace(peers=peers)
 
 
@@ -162,9 +162,10 @@ def _footprint(
 ) -> Footprint:
     cluster = loads.cluster
     load, wire = loads.routed()
-    seconds = load / cluster.network.capacity * (cluster.classes == np.array(list(LinkClass))[:, None])
-    over_pcie = any(np.ptp(cluster.island[one.domains[0]]) > 0 for one in groups)
-    domains = max(len(one.domains) for one in groups)
+    of_class = cluster.classes == np.array(list(LinkClass))[:, None]
+    seconds = np.where(of_class, load / cluster.network.capacity, 0.0)
+    over_pcie = any(np.ptp(cluster.island[channels.domains[0]]) > 0 for channels in groups)
+    domains = max(len(channels.domains) for channels in groups)
     return Footprint(
         algorithm,
         seconds.max(axis=1),

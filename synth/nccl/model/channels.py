@@ -64,7 +64,7 @@ class Channels:
 
     @cached_property
     def chains(self) -> list[Ints]:
-        """The same for trees, which are a chain within a domain that starts at the GPU with the NIC."""
+        """For each domain, its ranks in the order of each tree's chain, which starts at the NIC's GPU."""
         return self.rings if len(self.domains) == 1 else self._paths(self.heads, self.heads)
 
     def _paths(self, first: Ints, last: Ints) -> list[Ints]:
@@ -87,7 +87,7 @@ class Channels:
         links = network.find_links(ranks[:, None], ranks)
         rate = network.bandwidth[links]
         usual = np.median(rate[links >= 0]) if links.max() >= 0 else 1.0
-        lanes = np.rint(network.lanes[links] * np.maximum(rate / usual, 1)) * (links >= 0)
+        lanes = np.where(links >= 0, np.rint(network.lanes[links] * np.maximum(rate / usual, 1)), 0)
         return tuple(map(tuple, lanes.astype(int).tolist()))
 
     def _rails(self, ranks: Ints) -> dict[Rail, tuple[int, int]]:
@@ -130,5 +130,5 @@ def double_binary_tree(count: int) -> tuple[Ints, Ints]:
     bit = child & -child
     parent = (child ^ bit) | (bit << 1)
     parent = np.where(parent < count, parent, child ^ bit)
-    other = [(one + 1) % count if count % 2 else count - 1 - one for one in (child, parent)]
+    other = [(nodes + 1) % count if count % 2 else count - 1 - nodes for nodes in (child, parent)]
     return np.append(child, other[0]), np.append(parent, other[1])

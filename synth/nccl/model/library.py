@@ -56,25 +56,26 @@ class NcclModel:
     def chosen(self, sizes: Floats, tuning: Tuning) -> tuple[list[Footprint], Ints]:
         """The algorithm and the protocol for each size."""
         usual = Profile.of("nccl", self.cluster)
-        options = [one for one in self.options if tuning.nvls or one.algorithm not in IN_SWITCH]
+        options = [option for option in self.options if tuning.nvls or option.algorithm not in IN_SWITCH]
         places, protocols = timing.choose(options, sizes, self.ll_seconds, usual, tuning)
         return [options[place] for place in places], protocols
 
     def times(self, sizes: Sequence[float], profile: Profile) -> list[NcclTime]:
-        network, bytes_ = self.cluster.network, np.array(sizes, float)
-        chosen, protocols = self.chosen(bytes_, profile.tuning)
+        """NCCL's time under `profile` for each of `sizes`, which are bytes of one rank's buffer."""
+        network, amounts = self.cluster.network, np.array(sizes, float)
+        chosen, protocols = self.chosen(amounts, profile.tuning)
         points = timing.stacked(chosen)
-        seconds = timing.seconds(points, protocols, bytes_, self.ll_seconds, profile)
+        seconds = timing.seconds(points, protocols, amounts, self.ll_seconds, profile)
         classes = timing.link_seconds(points, profile).argmax(axis=1)
-        links = [one.busiest[busiest] for one, busiest in zip(chosen, classes, strict=True)]
+        links = [option.busiest[busiest] for option, busiest in zip(chosen, classes, strict=True)]
         return [
             NcclTime(
                 float(time),
-                _NAMES[one.algorithm]
-                + (f"/{timing.PROTOCOLS[protocol]}" if one.algorithm <= Algorithm.TREE else ""),
+                _NAMES[option.algorithm]
+                + (f"/{timing.PROTOCOLS[protocol]}" if option.algorithm <= Algorithm.TREE else ""),
                 (network.ids[network.src[link]], network.ids[network.dst[link]]),
             )
-            for time, one, protocol, link in zip(seconds, chosen, protocols, links, strict=True)
+            for time, option, protocol, link in zip(seconds, chosen, protocols, links, strict=True)
         ]
 
 

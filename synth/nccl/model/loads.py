@@ -44,7 +44,7 @@ class LinkLoads:
             self._route_across()
 
     def on_nvswitch(self, gpus: Ints, weight: float) -> None:
-        """So much from each GPU into its NVSwitches, and as much back."""
+        """The share `weight` of the buffer from each of `gpus` into its NVSwitches, and as much back."""
         network, cluster = self.cluster.network, self.cluster
         sending = np.bincount(gpus, minlength=len(network.ids))[network.src] > 0
         links = np.flatnonzero(

@@ -22,10 +22,12 @@ def mesh_rings(lanes: Lanes) -> Ints:
     closed = np.column_stack([orders, orders[:, 0]])
     fewest = min(max(1, min(map(sum, lanes))), 32)
     ideal = 1 / fewest + 1e-9
-    found = _balanced(lanes, [closed] * fewest, ideal)
-    if found[0] > ideal:
-        found = min(found, _balanced(lanes, [closed] * 4 * fewest, ideal), key=lambda one: round(one[0], 9))
-    return found[1][:, :-1]
+    load, rings = _balanced(lanes, [closed] * fewest, ideal)
+    if load > ideal:
+        finer_load, more_rings = _balanced(lanes, [closed] * 4 * fewest, ideal)
+        if round(finer_load, 9) < round(load, 9):
+            rings = more_rings
+    return rings[:, :-1]
 
 
 @lru_cache(256)

@@ -25,20 +25,20 @@ class _Exits(NamedTuple):
     nics: Ints  # a row for each GPU
 
     @classmethod
-    def of(cls, one: Channels) -> _Exits:
+    def of(cls, channels: Channels) -> _Exits:
         heads = []
-        for ranks in one.domains:
-            served = [rank for rank in ranks.tolist() if one.cluster.nics(rank)]
+        for ranks in channels.domains:
+            served = [rank for rank in ranks.tolist() if channels.cluster.nics(rank)]
             heads += [
-                rank if one.cluster.nics(rank) else served[place % len(served)]
+                rank if channels.cluster.nics(rank) else served[place % len(served)]
                 for place, rank in enumerate(ranks.tolist())
             ]
-        own = [one.cluster.nics(head) for head in heads]
+        own = [channels.cluster.nics(head) for head in heads]
         width = max(map(len, own))
-        sizes = np.array([len(ranks) for ranks in one.domains])
+        sizes = np.array([len(ranks) for ranks in channels.domains])
         nics = np.array([(links * width)[:width] for links in own])
         domain = np.arange(len(sizes)).repeat(sizes)
-        return cls(np.concatenate(one.domains), offsets(sizes), domain, np.array(heads), nics)
+        return cls(np.concatenate(channels.domains), offsets(sizes), domain, np.array(heads), nics)
 
     def on_rail(self, domain: Ints, place: Ints | int) -> Ints:
         """The GPU of each domain through which it sends to the GPUs in this place of other domains."""
@@ -49,13 +49,13 @@ class _Exits(NamedTuple):
         loads.at_nic(*columns, weight[:, None] / self.nics.shape[1], inward=inward)
 
 
-def add_sends(loads: LinkLoads, one: Channels, src: Ints, dst: Ints, weight: Floats) -> None:
+def add_sends(loads: LinkLoads, channels: Channels, src: Ints, dst: Ints, weight: Floats) -> None:
     """Messages between positions of the group."""
-    src, dst = one.group[src], one.group[dst]
-    far = one.cluster.domain[src] != one.cluster.domain[dst]
+    src, dst = channels.group[src], channels.group[dst]
+    far = channels.cluster.domain[src] != channels.cluster.domain[dst]
     loads.local(src[~far], dst[~far], weight[~far])
     if far.any():
-        exits = _Exits.of(one)
+        exits = _Exits.of(channels)
         order = np.argsort(exits.gpus)
         src, dst = (order[np.searchsorted(exits.gpus, side[far], sorter=order)] for side in (src, dst))
         through = exits.on_rail(exits.domain[src], dst - exits.start[exits.domain[dst]])
@@ -64,14 +64,14 @@ def add_sends(loads: LinkLoads, one: Channels, src: Ints, dst: Ints, weight: Flo
         loads.between_leaves(exits.nics[through], exits.nics[dst], weight[far, None] / exits.nics.shape[1])
 
 
-def add_all_to_all(loads: LinkLoads, one: Channels) -> None:
+def add_all_to_all(loads: LinkLoads, channels: Channels) -> None:
     """A block between every two ranks. The n² messages are summed by rail and by leaf switch, not listed."""
-    n = len(one.group)
-    for ranks in one.domains:
+    n = len(channels.group)
+    for ranks in channels.domains:
         loads.local(ranks[:, None], ranks, 1 / n)
-    if len(one.domains) == 1:
+    if len(channels.domains) == 1:
         return
-    exits, leaf = _Exits.of(one), one.cluster.network.dst
+    exits, leaf = _Exits.of(channels), channels.cluster.network.dst
     everyone, sizes = np.arange(n), np.diff(exits.start)
     exits.add(loads, everyone, everyone, (n - sizes[exits.domain]) / n, inward=True)
     alike: dict[tuple[bytes, ...], list[tuple[Ints, Ints, Ints, Ints]]] = {}  # without rails, all places are

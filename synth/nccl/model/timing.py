@@ -26,7 +26,7 @@ _LOCAL_HOP = np.array([[0.6, 1.9, 3.4], [0.6, 1.25, 4], [0] * 3, [0] * 3, [3.4] 
 _NETWORK_HOP = np.array([[2.7, 4, 14], [5, 8.5, 14], [0] * 3, [20.9] * 3, [14] * 3]) * 1e-6
 _SHARE = np.array([[0.5, 0.92, 1], [0.92 / 3.8, 0.92 * 0.92, 0.92], [1] * 3, [0.92] * 3, [1] * 3])
 _LL128_ACROSS = 0.87  # a channel's limit for LL128 over a NIC's rate: 20 of 24 and 36.7 of 48 GB/s, over 0.92
-_LL_LIMIT_ACROSS = (39e9, 20.4e9)  # on two domains, and on more
+_LL_LIMIT_ON_TWO, _LL_LIMIT_ON_MORE = 39e9, 20.4e9  # bytes per second of bus bandwidth, by the domains
 _PUBLISHED = Profile(tuning=Tuning(ring=(1, 1, 1)))
 
 
@@ -44,23 +44,22 @@ def choose(
     places, protocols = np.array(
         [
             (place, protocol)
-            for place, one in enumerate(options)
-            for protocol in (range(3) if one.algorithm <= Algorithm.TREE else [SIMPLE])
-            if protocol != LL128 or not one.over_pcie
+            for place, option in enumerate(options)
+            for protocol in (range(3) if option.algorithm <= Algorithm.TREE else [SIMPLE])
+            if protocol != LL128 or not option.over_pcie
         ]
     ).T
     # NCCL does not see the uplinks, and counts no more for a tree than for the ring, even on two hosts.
-    seen = [one._replace(per_byte=one.per_byte * (np.arange(4) != LinkClass.UPLINK)) for one in options]
-    seen = [
-        one._replace(per_byte=np.maximum(one.per_byte, seen[0].per_byte))
-        if one.algorithm == Algorithm.TREE
-        else one
-        for one in seen
-    ]
+    visible = np.arange(len(LinkClass)) != LinkClass.UPLINK
+    seen: list[Footprint] = []
+    for option in options:
+        per_byte = np.where(visible, option.per_byte, 0.0)
+        if option.algorithm == Algorithm.TREE:
+            per_byte = np.maximum(per_byte, seen[0].per_byte)
+        seen.append(option._replace(per_byte=per_byte))
     points = stacked([seen[place] for place in places])
-    per_byte, simple = (
-        _per_byte(points, one, ll_seconds, usual) for one in (protocols, protocols * 0 + SIMPLE)
-    )
+    per_byte = _per_byte(points, protocols, ll_seconds, usual)
+    simple = _per_byte(points, np.full_like(protocols, SIMPLE), ll_seconds, usual)
     early = np.where(points.domains > 1, np.append(tuning.early, 1)[protocols], 1)
     moving = sizes[:, None] * (simple + (per_byte - simple) * early)
     waiting = _latency(points, protocols, _PUBLISHED)
@@ -70,7 +69,7 @@ def choose(
 
 def least_for_ll(bus_factor: float, domains: int, limit: float) -> float:
     """The least seconds a byte under LL, whose bus bandwidth has a limit: the GPU's own within a domain."""
-    return bus_factor / (limit if domains == 1 else _LL_LIMIT_ACROSS[domains > 2])
+    return bus_factor / {1: limit, 2: _LL_LIMIT_ON_TWO}.get(domains, _LL_LIMIT_ON_MORE)
 
 
 def seconds(
@@ -95,7 +94,7 @@ def link_seconds(points: Footprint, profile: Profile) -> Floats:
     in_switch = np.isin(points.algorithm, IN_SWITCH)
     sends = np.where(points.algorithm == Algorithm.SENDS, profile.send_efficiency, 1)
     further = np.stack(
-        [np.where(in_switch, profile.tree_efficiency, 1), sends * 0 + 1, sends, sends], axis=-1
+        [np.where(in_switch, profile.tree_efficiency, 1), np.ones_like(sends), sends, sends], axis=-1
     )
     return points.per_byte / (profile.efficiencies() * further)
 
@@ -103,7 +102,8 @@ def link_seconds(points: Footprint, profile: Profile) -> Floats:
 def _per_byte(points: Footprint, protocols: Ints, ll_seconds: Floats | float, profile: Profile) -> Floats:
     share = _SHARE[points.algorithm, protocols]
     share = share * np.where((protocols == LL128) & (points.domains > 1), _LL128_ACROSS, 1)
-    return np.maximum(link_seconds(points, profile).max(axis=-1) / share, (protocols == LL) * ll_seconds)
+    least = np.where(protocols == LL, ll_seconds, 0.0)
+    return np.maximum(link_seconds(points, profile).max(axis=-1) / share, least)
 
 
 def _base(points: Footprint, protocols: Ints) -> Floats:
@@ -135,4 +135,4 @@ def _latency(points: Footprint, protocols: Ints, profile: Profile) -> Floats:
 def _filling(points: Footprint, waiting: Floats, moving: Floats) -> Floats:
     """The time to fill a tree's pipeline: that of the best number of chunks, until chunks reach full size."""
     tree = np.isin(points.algorithm, (Algorithm.TREE, Algorithm.NVLS_TREE))
-    return tree * 2 * np.sqrt(waiting * np.minimum(waiting, moving))
+    return np.where(tree, 2 * np.sqrt(waiting * np.minimum(waiting, moving)), 0.0)

@@ -17,15 +17,19 @@ _QUANTILES = {"least": 0.0, "median": 0.5, "p90": 0.9, "p99": 0.99, "worst": 1.0
 
 @dataclass(frozen=True, kw_only=True)
 class Case(SearchResult):
-    """One class of equal failures, or one sample of several at once. Costs and bounds are seconds.
+    """One class of equal failures, or one sample of several failures at once. Times are seconds.
 
-    `count` is the number of lanes, nodes or slow links in the class, or how often the sample was drawn.
-    `cost` is that of a verified schedule for `failure`, kept in `file` if the sweep has a folder. `rerouted`
-    is the cost of the healthy schedule sent round the gap, where it can be. `bandwidth` is that term of the
-    bound, and `closed_form` the same by formula. `slowdown` is `cost` over the healthy cost, or in a sweep
-    of bounds alone the ratio of the bounds. A case that `separates` two ranks has none of these.
-    `cut_short` says whether a time limit stopped or left out any of its search. With a profile, `nccl` is
-    the time by NCCL's algorithms, if they can still run.
+    Attributes:
+        kind: "link", "switch", "rank", "slow", "sample", or "healthy" where nothing fails.
+        members: The failures of the class. The figures are those of the first, which is `failure`.
+        count: The lanes, nodes or slow links in the class, or how often the sample was drawn.
+        separates: Two ranks that the failure cuts apart, if any. Such a case has none of the figures below.
+        cost, bound: Of a verified schedule on the damaged network.
+        slowdown: `cost` over the healthy cost, or in a sweep of bounds alone the ratio of the bounds.
+        rerouted: The cost of the healthy schedule sent round the gap, where that is possible.
+        bandwidth, closed_form: The bound's bandwidth term, and that term by formula where one is known.
+        file: The schedule's file, if the sweep has a folder.
+        nccl: With a profile, the time by NCCL's algorithms, if they can still run.
     """
 
     kind: str
@@ -53,10 +57,15 @@ class Case(SearchResult):
 
 @dataclass(frozen=True, kw_only=True)
 class Sweep(SearchResult):
-    """The `cases`, worst first, beside the `healthy` network of so many `ranks`.
+    """What each failure costs one collective on one network.
 
-    `healthy` is a `Case` in which nothing fails. `unfinished` has the cases that the time limit left out,
-    likely worst first. They have no figures, and count in none of those below.
+    Attributes:
+        healthy: The `Case` in which nothing fails.
+        cases: The cases that were priced. Those that disconnect come first, and then the most expensive.
+        ranks: The number of ranks that take part.
+        title: The collective, its size and the network, in words.
+        unfinished: The cases that the time limit left out, likely worst first. They have no figures, and
+            count in neither `worst`, `disconnecting` nor `slowdowns`.
     """
 
     healthy: Case

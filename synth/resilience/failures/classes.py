@@ -28,6 +28,11 @@ class FailureClass(NamedTuple):
     members: tuple[Failure, ...]
     parts: int
 
+    @property
+    def failure(self) -> Failure:
+        """The member that stands for the class."""
+        return self.members[0]
+
 
 class _Component(NamedTuple):
     failure: Failure
@@ -49,14 +54,14 @@ def parse_kinds(kinds: str | Sequence[str]) -> tuple[str, ...]:
 
 def classes(problem: Problem, kinds: Sequence[str], *, given_groups: bool) -> list[FailureClass]:
     """Every single failure of these kinds, each in one class."""
-    found = []
+    orbits = defaultdict(list)
     for kind in kinds:
-        orbits = defaultdict(list)
         for part in _parts(problem, kind, given_groups):
-            orbits[part.orbit].append(part)
-        for parts in orbits.values():
-            found.append(FailureClass(kind, tuple(p.failure for p in parts), sum(p.copies for p in parts)))
-    return found
+            orbits[kind, part.orbit].append(part)
+    return [
+        FailureClass(kind, tuple(part.failure for part in parts), sum(part.copies for part in parts))
+        for (kind, _), parts in orbits.items()
+    ]
 
 
 def draws(

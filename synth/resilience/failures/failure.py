@@ -17,7 +17,12 @@ from topologies.support.errors import InputError, quoted
 
 @dataclass(frozen=True, kw_only=True)
 class Failure:
-    """Each of `links` loses a lane, `nodes` are gone, and each of `slow` keeps a fraction of its bandwidth.
+    """Links and nodes that are down or slow at the same time.
+
+    Attributes:
+        links: Pairs of node ids. The link between each pair loses one lane, in both directions.
+        nodes: The ids of the ranks and switches that are gone.
+        slow: Two node ids and a fraction: their link keeps that fraction of its bandwidth.
 
     >>> str(Failure(links=[("r0", "r1")], nodes=["s3"], slow=[("r4", "r5", 0.5)]))
     'r0,r1 + s3 + r4,r5=0.5'

@@ -19,7 +19,7 @@ from synth.model.schedule import Schedule
 from synth.resilience.failures.failure import Failure
 from topologies.json_format import to_dict
 from topologies.support.errors import InputError, quoted
-from topologies.support.files import FilePath, parse_json, read_bytes, write_text
+from topologies.support.files import FilePath, make_folder, parse_json, read_bytes, write_text
 
 FORMAT, VERSION = "synth-sweep", 1
 HEALTHY, INDEX = "healthy.json", "sweep.jsonl"
@@ -55,7 +55,7 @@ class Journal:
         if (self.header.get("format"), self.header.get("version")) != (FORMAT, VERSION):
             raise InputError(f"{self.index}: this release reads version {VERSION} of {FORMAT}")
         entries = filter(None, map(_entry, lines))
-        self.finished = {one.failure: one for one in entries if not one.file or self._holds(one.file)}
+        self.finished = {case.failure: case for case in entries if not case.file or self._holds(case.file)}
 
     @classmethod
     def begin(cls, folder: FilePath, settings: dict[str, Any]) -> Journal:
@@ -67,10 +67,7 @@ class Journal:
         if not (path / INDEX).exists():
             if (path / HEALTHY).exists():
                 raise InputError(f"{folder}: already has a {HEALTHY}; choose another folder")
-            try:
-                path.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise InputError(f"{folder}: cannot be made a folder: {error.strerror}") from None
+            make_folder(folder, parents=True)
             header = {"format": FORMAT, "version": VERSION, **settings}
             write_text(path / INDEX, msgspec.json.encode(header).decode())
         journal = cls(folder)
@@ -125,25 +122,18 @@ def scratch(settings: dict[str, Any], cases: list[Failure]) -> Iterator[Journal 
 
 def fingerprint(problem: Problem) -> str:
     """The same for two problems only if their schedules are."""
-    network = to_dict(problem.network)
+    network, costs = to_dict(problem.network), problem.costs
     sizes = None if problem.sizes is None else problem.sizes.tolist()
-    numbers = (
-        problem.groups.tolist(),
-        problem.size,
-        sizes,
-        problem.root,
-        problem.costs.gamma,
-        problem.costs.overhead,
-    )
-    # These two are left out where both are 0, so that folders from before them still match.
-    given = (
-        [problem.costs.step_time, problem.costs.launch_time]
-        if problem.costs.step_time or problem.costs.launch_time
-        else []
-    )
-    given += [problem.costs.tree_efficiency] * (problem.costs.tree_efficiency != 1)
-    listed = [problem.record()] if problem.listed else []
-    return _digest([network["nodes"], network["links"], problem.collective, *numbers, *given, *listed])
+    parts = [network["nodes"], network["links"], problem.collective, problem.groups.tolist()]
+    parts += [problem.size, sizes, problem.root, costs.gamma, costs.overhead]
+    # Stored folders hold this digest, so a constant enters only where it differs from its default.
+    if costs.step_time or costs.launch_time:
+        parts += [costs.step_time, costs.launch_time]
+    if costs.tree_efficiency != 1:
+        parts.append(costs.tree_efficiency)
+    if problem.listed:
+        parts.append(problem.record())
+    return _digest(parts)
 
 
 def _digest(value: object) -> str:

@@ -59,10 +59,10 @@ def _mended(schedule: Schedule) -> Schedule | None:
     routed = _Routed(moves, route, np.diff(ways.way_start)[moves.way] > 1)
     cut, detour = _first_uses(ways, route[broken[route]])
     flow = np.bincount(detour[detour >= 0], weight[detour >= 0]).astype(np.float64)
-    found = _detours(problem, ways, cut, flow, load)
-    if found is None:
+    legs = _detours(problem, ways, cut, flow, load)
+    if legs is None:
         return None
-    first_leg, leg_start, leg_nodes = found
+    first_leg, leg_start, leg_nodes = legs
     routes = Ways.concatenate([Ways.single(ways.route_start, ways.nodes), Ways.single(leg_start, leg_nodes)])
     routed = _along_legs(routed, detour[route], first_leg + len(broken))
     if len(leg_start) > len(first_leg):

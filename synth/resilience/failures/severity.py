@@ -32,10 +32,10 @@ def likely_worst_first(
         kept = np.bincount(end, network.capacity, nodes)[node] - np.bincount(pair, lost, len(pairs))
         ratio = np.bincount(end, load, nodes)[node] / np.maximum(kept, 1e-30)
         alive = [network.ids[v] not in failures[i].nodes for i, v in zip(which, node, strict=True)]
-        np.maximum.at(slowdown, which, ratio * alive)
+        np.maximum.at(slowdown, which, np.where(alive, ratio, 0.0))
     if prices is not None and prices.any():
         part = np.bincount(case, prices[link] * lost, len(failures)) / (prices @ network.capacity)
-        slowdown = np.maximum(slowdown, (part > 0) / np.maximum(1 - part, 1e-30))
+        slowdown = np.maximum(slowdown, np.where(part > 0, 1 / np.maximum(1 - part, 1e-30), 0.0))
     return [failures[i] for i in np.argsort(-slowdown.round(6), kind="stable")]
 
 

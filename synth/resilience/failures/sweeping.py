@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 
-from msgspec.structs import asdict
-
 from solvers.budget import Budget, Progress
 from synth.bounds import Bound, best_bound, quick_bound
 from synth.checks.verification import valid_schedule
@@ -80,14 +78,34 @@ def failures(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Sweep:
-    """What each single failure costs the collective, in classes that symmetry proves equal, worst first.
+    """Price each single failure of a network, in classes that symmetry proves equal.
 
-    `kinds` chooses among "link", "switch", "rank" and "slow" (a link at half speed), or is "all". With
-    `at_once` above 1 or with `samples` (50), the cases are random sets of that many failures instead.
-    `folder` gets a schedule for each case, for `repair` to map. The work runs in `jobs` processes (one for
-    each core), or on the Dask scheduler at the address `cluster`. `time_limit` is for the whole sweep, which
-    starts with the cases that are likely to be worst and leaves the rest `unfinished`. Called again after an
-    interruption, or with the same `folder`, it goes on. The other arguments are those of `synthesize`.
+    Called again after an interruption, or with the same `folder`, the sweep goes on where it stopped.
+
+    Args:
+        network: The network, from `topologies.load`.
+        collective: A collective's name, a pattern, or a pattern's file.
+        size: One rank's whole buffer, in bytes or as text with a unit.
+        sizes: In place of `size`, the bytes of each block of an alltoallv, allgatherv or reducescatterv.
+        root: The root's position in its group, for a collective that has one.
+        groups: Lists of rank ids that run the collective at once. By default all ranks are one group.
+        gamma, overhead, step_time, launch_time: Seconds for each byte added, each message, each step and
+            the launch. By default they are the profile's, or else ideal.
+        profile: "nccl", a `Profile` or its file, for realistic constants and link speeds.
+        kinds: What fails: "link", "switch", "rank", "slow" (a link at half speed), several of them, or "all".
+        at_once: Above 1, the cases are random sets of this many failures.
+        samples: The number of random sets, 50 by default. Given alone, it draws single failures.
+        bounds_only: Prove the bounds, and make no schedules.
+        folder: Keep a schedule for each case here, for `repair`.
+        jobs: The number of processes, by default one for each core.
+        cluster: The address of a Dask scheduler to run on.
+        time_limit: Seconds for the whole sweep. It starts with the cases that are likely to be worst, and
+            leaves the rest `unfinished`.
+        seed: One seed gives one result, unless the time limit cuts the search short.
+        progress: A function that receives a line of text now and then.
+
+    Returns:
+        A `Sweep`, with the worst cases first.
 
     >>> sweep = failures(topologies.load("torus:3x3x3"), "allgather", size="1GB")
     >>> len(sweep.cases), sweep.worst.count, round(sweep.worst.slowdown, 2)
@@ -103,10 +121,10 @@ def failures(
     run = _Sweeper.of(problem, time_limit, seed, progress, bool(bounds_only))
     chosen, given = parse_kinds(kinds), groups is not None
     if at_once == 1 and samples is None:
-        found = classes(problem, chosen, given_groups=given)
+        to_price = classes(problem, chosen, given_groups=given)
     else:
-        found = draws(problem, chosen, at_once, samples or 50, seed, given_groups=given)
-    return run.sweep(found, None, folder, jobs, cluster)
+        to_price = draws(problem, chosen, at_once, samples or 50, seed, given_groups=given)
+    return run.sweep(to_price, folder=folder, jobs=jobs, cluster=cluster)
 
 
 def sweep_from(
@@ -117,9 +135,8 @@ def sweep_from(
     With a `deadline` the sweep stops only there, and `time_limit` is what it divides evenly among the cases.
     """
     problem = healthy.schedule.problem
-    found = classes(problem, ["link"], given_groups=False)
     run = replace(_Sweeper.of(problem, time_limit, seed, None, False), deadline=deadline)
-    sweep = run.sweep(found, healthy, None, None, None)
+    sweep = run.sweep(classes(problem, ["link"], given_groups=False), healthy)
     if deadline and sweep.cut_short:
         deadline.cut()
     return sweep
@@ -142,12 +159,10 @@ class _CaseSolver:
             return cut, None
         if self.healthy is None:
             proof = best_bound(problem, budget)
-            return _figures(failure, proof, _cut_at(budget.cut_short, self.limit)), None
+            return _figures(failure, proof, budget, self.limit), None
         result, rerouted = repaired(self.healthy, problem, budget, self.seed, self.effort)
         schedule = result.schedule if self.returns_schedules else None
-        return _figures(
-            failure, result.proof, _cut_at(budget.cut_short, self.limit), result.cost, rerouted
-        ), schedule
+        return _figures(failure, result.proof, budget, self.limit, result.cost, rerouted), schedule
 
 
 @dataclass(frozen=True)
@@ -169,16 +184,16 @@ class _Sweeper:
 
     def sweep(
         self,
-        found: list[FailureClass],
-        healthy: Result | None,
-        folder: FilePath | None,
-        jobs: int | None,
-        cluster: str | None,
+        to_price: list[FailureClass],
+        healthy: Result | None = None,
+        folder: FilePath | None = None,
+        jobs: int | None = None,
+        cluster: str | None = None,
     ) -> Sweep:
-        cases, deadline = [one.members[0] for one in found], self.deadline or self.budget
+        cases, deadline = [equal.failure for equal in to_price], self.deadline or self.budget
         # A case that there is no time to check here is checked when its turn comes.
         checking = deadline.share(_CHECKING_SHARE)
-        checked = (_cut_off(damaged(self.problem, one), one) for one in cases if checking.remaining)
+        checked = (_cut_off(damaged(self.problem, case), case) for case in cases if checking.remaining)
         figures = {cut.failure: cut for cut in checked if cut}
         open_cases = [failure for failure in cases if failure not in figures]
         work = len(open_cases) * self.problem.groups.size * len(self.problem.network.src)
@@ -195,7 +210,7 @@ class _Sweeper:
             open_cases = likely_worst_first(self.problem.network, open_cases, prices, start)
             solver = _CaseSolver(self.problem, start, self.seed, effort, folder is not None, self.limit)
             figures |= self._solved(solver, open_cases, workers, journal)
-        return _gathered(self.problem, found, figures, open_cases, folder)
+        return _gathered(self.problem, to_price, figures, open_cases, folder)
 
     @contextmanager
     def _journal(self, folder: FilePath | None, cases: list[Failure] | None) -> Iterator[Journal | None]:
@@ -225,7 +240,7 @@ class _Sweeper:
         else:
             result = result or solve(self.problem, budget, folded=False, seed=self.seed)
             proof, cost, schedule = result.proof, result.cost, result.schedule.unfolded("a failure sweep")
-        figures = _figures(_NOTHING, proof, _cut_at(budget.cut_short, self.limit), cost)
+        figures = _figures(_NOTHING, proof, budget, self.limit, cost)
         return journal.add(figures, schedule) if journal else figures, schedule
 
     def _solved(
@@ -235,7 +250,9 @@ class _Sweeper:
         usual = default_time_limit(self.problem)
 
         def share(left: int) -> float:
-            turns = math.ceil(left / workers) + (left < len(waiting) and workers > 1)
+            turns = math.ceil(left / workers)
+            if workers > 1 and left < len(waiting):  # earlier cases are still running
+                turns += 1
             return min(
                 usual, max(self.budget.remaining / turns, 0 if self.deadline else _LEAST_SHARE * usual)
             )
@@ -243,7 +260,9 @@ class _Sweeper:
         kept = journal.finished if journal else {}
         done = {failure: kept[failure] for failure in cases if failure in kept}
         waiting = [failure for failure in cases if failure not in done]
-        waiting += [one.failure for one in done.values() if 0 < (one.cut_at or 0) < (self.limit or math.inf)]
+        waiting += [
+            case.failure for case in done.values() if 0 < (case.cut_at or 0) < (self.limit or math.inf)
+        ]
         deadline = (self.deadline or self.budget).less(
             0 if self.bounds_only else finishing_seconds(self.problem)
         )
@@ -259,17 +278,16 @@ def _cut_off(problem: Problem, failure: Failure) -> Figures | None:
     return Figures(failure, (ids[pair[0]], ids[pair[1]])) if pair else None
 
 
-def _cut_at(cut_short: bool, limit: float | None) -> float | None:
-    return (limit or 0.0) if cut_short else None
-
-
 def _figures(
     failure: Failure,
     proof: Bound,
-    cut_at: float | None,
+    budget: Budget,
+    limit: float | None,
     cost: float | None = None,
     rerouted: float | None = None,
 ) -> Figures:
+    """`budget` is what the case has run on, and `limit` is the time limit of the whole sweep."""
+    cut_at = (limit or 0.0) if budget.cut_short else None
     formula = None if proof.closed_form is None else float(proof.closed_form)
     bound, bandwidth = float(proof.value), float(proof.terms.bandwidth)
     return Figures(failure, None, cost, bound, rerouted, bandwidth, formula, cut_at=cut_at)
@@ -277,28 +295,39 @@ def _figures(
 
 def _gathered(
     problem: Problem,
-    found: list[FailureClass],
+    to_price: list[FailureClass],
     figures: dict[Failure, Figures],
     order: list[Failure],
     folder: FilePath | None,
 ) -> Sweep:
-    def case(kind: str, members: tuple[Failure, ...], count: int) -> Case:
-        one = figures[members[0]]
-        fields = {key: value for key, value in asdict(one).items() if key not in ("failure", "file")}
-        fields["cut_short"] = fields.pop("cut_at") is not None
-        file = os.path.join(folder, one.file) if folder is not None and one.file else None
-        slowdown = None if one.separates else _time(one) / usual if usual else 1.0
-        nccl = None if one.separates else nccl_time(problem, partial(damaged, failure=members[0]))
-        fields["nccl"] = nccl and nccl.seconds
-        return Case(kind=kind, members=members, count=count, slowdown=slowdown, file=file, **fields)
-
+    """The sweep of the classes that have `figures`. The others are unfinished, and listed in `order`."""
     usual = _time(figures[_NOTHING])
-    cases = [case(*one) for one in found if one.members[0] in figures]
-    cases.sort(key=lambda one: -math.inf if one.slowdown is None else -one.slowdown)
+
+    def case(kind: str, members: tuple[Failure, ...], count: int) -> Case:
+        priced = figures[members[0]]
+        if priced.separates:
+            return Case(kind=kind, members=members, count=count, separates=priced.separates)
+        nccl = nccl_time(problem, partial(damaged, failure=members[0]))
+        return Case(
+            kind=kind,
+            members=members,
+            count=count,
+            cost=priced.cost,
+            bound=priced.bound,
+            slowdown=_time(priced) / usual if usual else 1.0,
+            rerouted=priced.rerouted,
+            bandwidth=priced.bandwidth,
+            closed_form=priced.closed_form,
+            file=os.path.join(folder, priced.file) if folder is not None and priced.file else None,
+            nccl=nccl.seconds if nccl else None,
+            cut_short=priced.cut_at is not None,
+        )
+
+    cases = [case(*equal) for equal in to_price if equal.failure in figures]
+    cases.sort(key=lambda case: -math.inf if case.slowdown is None else -case.slowdown)
     turn = {failure: number for number, failure in enumerate(order)}
-    left = sorted(
-        (one for one in found if one.members[0] not in figures), key=lambda one: turn[one.members[0]]
-    )
+    left = [equal for equal in to_price if equal.failure not in figures]
+    left.sort(key=lambda equal: turn[equal.failure])
     title = f"{problem.collective} of {format_size(problem.size)} on {problem.network.name or 'the network'}"
     return Sweep(
         healthy=case("healthy", (_NOTHING,), 1),

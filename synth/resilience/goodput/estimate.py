@@ -26,9 +26,13 @@ _DAY = 86400
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """`goodput` is `scheduling` × `runtime` × `program`.
+    """The goodput under one policy for failures: `scheduling` × `runtime` × `program`. All are from 0 to 1.
 
-    `simulated` is the same from the Monte Carlo run, and `error` its standard error.
+    Attributes:
+        scheduling: The share of the time in which the job has its chips, as it was given.
+        runtime: The share of that time whose work reaches a checkpoint.
+        program: The share of the chips' peak that this work reaches.
+        simulated, error: The goodput in a Monte Carlo run, and its standard error.
     """
 
     scheduling: float
@@ -44,9 +48,12 @@ class Policy:
 
 @dataclass(frozen=True, kw_only=True)
 class Goodput(SearchResult):
-    """The `policies` "wait", "reroute" and "resynthesize", and what their figures rest on.
+    """The goodput of a training run under each policy for failures.
 
-    `interval` is the seconds of work between checkpoints, or None if nothing fails and none is needed.
+    Attributes:
+        policies: A `Policy` for "wait", "reroute" and "resynthesize", and under a profile for "nccl".
+        interval: Seconds of work between checkpoints, or None if nothing fails and none is needed.
+        assumptions: What the figures rest on, in words.
     """
 
     policies: Mapping[str, Policy]
@@ -72,13 +79,29 @@ def goodput(
     rank_rate: Quantity = "0.02%/day",
     seed: int = 0,
 ) -> Goodput:
-    """ML Productivity Goodput for a job whose communication slows as the collective of `sweep` does.
+    """Estimate the ML Productivity Goodput of a job whose communication slows as a swept collective does.
 
-    An iteration takes `compute`, at `efficiency` of the chips' peak, and then `communication`, or else
-    `count` (1) runs of the collective. Writing a checkpoint takes `checkpoint`, after each `interval` of work
-    (the best, unless given). An interruption costs `restart`, and `resynthesis` more for a new schedule. The
-    rates are of one lane, one switch and one rank; their defaults are those of TPU v4. `scheduling` is
-    passed through. Times are seconds and rates per second, or text with a unit.
+    Times are seconds and rates are per second, or either is text with a unit. The default rates are those
+    published for TPU v4.
+
+    Args:
+        sweep: The result of `failures`, with schedules for single failures of links and switches.
+        compute: The time of an iteration's computation.
+        communication: The time of an iteration's communication on the healthy network, which computation
+            does not hide.
+        count: In place of `communication`, the runs of the collective in an iteration, 1 by default.
+        efficiency: The share of their peak that the chips reach while they compute.
+        scheduling: The scheduling goodput, which is passed through.
+        checkpoint: How long a checkpoint stops the job.
+        interval: The time of work between checkpoints, by default the best.
+        restart: The time from an interruption until the job runs again.
+        resynthesis: The time added to a restart to get a new schedule.
+        repair_time: The mean time to repair a link or a switch.
+        link_rate, switch_rate, rank_rate: How often one lane, one switch and one rank fail.
+        seed: The seed of the Monte Carlo run that checks the formula.
+
+    Returns:
+        A `Goodput`, with the figures of each policy.
 
     >>> sweep = failures(topologies.load("torus:3x3x3"), "allgather", size="1GB")
     >>> policies = goodput(sweep, compute="100ms").policies
@@ -140,7 +163,7 @@ class _Job:
         """The job's speed when the collective has each cost. With none, the job stops."""
         slowdowns = np.array([max(1, cost / healthy) if cost and healthy else 1 for cost in costs], float)
         speeds = (self.compute + self.communication) / (self.compute + self.communication * slowdowns)
-        return speeds * [cost is not None for cost in costs]
+        return np.where([cost is None for cost in costs], 0.0, speeds)
 
     def policy(self, process: Process, interval: float, seed: int) -> Policy:
         program = self.efficiency * self.compute / (self.compute + self.communication)

@@ -28,7 +28,8 @@ def played(process: Process, interval: float, seed: int) -> tuple[float, float]:
         delay = process.restart
         if kind < len(speeds) and speeds[kind]:
             heapq.heappush(faults, (speeds[kind], until))
-            delay += process.switch * (now >= stopped_until)
+            if now >= stopped_until:
+                delay += process.switch
         elif kind < len(speeds):
             stopped_until = max(stopped_until, until)
         work.append(_saved(faults, max(now, stopped_until) + delay, following, interval, process.checkpoint))

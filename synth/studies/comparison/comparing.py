@@ -15,9 +15,9 @@ from synth.model.problem import DEFAULT_SIZE, Groups, Sizes, pose, require_conne
 from synth.model.profile import Profile
 from synth.placement import Job, fitted_job, load_job
 from synth.studies.comparison.contest import Contest
-from synth.studies.comparison.hardware import Hardware
+from synth.studies.comparison.hardware import Parts
 from synth.studies.comparison.ranking import ranked
-from synth.studies.comparison.rates import Rates
+from synth.studies.comparison.rates import PartRates
 from synth.studies.comparison.rows import Comparison, Row
 from synth.studies.comparison.workloads import Evaluator
 from topologies.network import Network
@@ -55,16 +55,34 @@ def compare(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Comparison:
-    """A row for each network on each collective at each `size`, and on the `job` if there is one.
+    """Put networks side by side, on collectives, a job or both, with the price and power of their parts.
 
-    `networks` may map names to networks. A size may be a range such as "1KB..1GB", which is taken in steps
-    of about ten times. `ranks` scales the job, and with `replan` each network runs its quickest layout of it.
-    Without `schedules`, or where they are out of reach, times come from bounds and the model of NCCL.
+    Args:
+        networks: A list of networks, or a dictionary of them by name.
+        collectives: One collective's name, or several.
+        size: One rank's whole buffer in bytes, several such sizes, or a range such as "1KB..1GB", which is
+            taken in steps of about ten times.
+        sizes: In place of `size`, the bytes of each block of an alltoallv, allgatherv or reducescatterv.
+        root: The root's position in its group, for a collective that has one.
+        groups: Lists of rank ids that run the collective at once. By default all ranks are one group.
+        job: A `Job`, its file or an example's name, to place on each network. An example is scaled down to
+            the smallest network.
+        ranks: Scale the job to this many ranks.
+        replan: Give each network its quickest layout of the job, in place of the job's own.
+        schedules: True always synthesizes, and False goes by bounds and the model of NCCL. By default,
+            schedules are made where they are within reach.
+        gamma, overhead, step_time, launch_time: Seconds for each byte added, each message, each step and
+            the launch. By default they are the profile's, or else ideal.
+        profile: "nccl", a `Profile` or its file, for realistic constants and link speeds.
+        failures: Find the worst single link failure of each row.
+        prices, power: The price and the watts of a part at 400 Gbps, in place of the usual ones, by "rank",
+            "nic", "scale-up", "switch", "port", "copper", "optics" or "long-haul".
+        time_limit: Seconds for the whole comparison. Without it, each search has its usual limit.
+        seed: One seed gives one result, unless the time limit cuts the search short.
+        progress: A function that receives a line of text now and then.
 
-    `prices` and `power` change the usual price and watts of a part at 400 Gbps: "rank", "nic", "scale-up",
-    "switch", "port", "copper", "optics" or "long-haul".
-    `time_limit` is for the whole comparison; without it each search has its usual limit.
-    The other arguments are those of `synthesize` and `place`.
+    Returns:
+        A `Comparison`, with a row for each network on each collective at each size, and on the job.
 
     >>> rows = compare([topologies.load("torus:4x4"), topologies.load("fattree:4")], "allgather").rows
     >>> [(row.network, row.switches, row.cables) for row in rows]
@@ -73,12 +91,12 @@ def compare(
     named, evaluator = _named(networks), Evaluator(bool(failures), seed)
     require_whole("seed", seed, 0)
     seconds = time_limit_or(math.inf, time_limit)
-    rates = Rates.of(prices, power)
+    rates = PartRates.of(prices, power)
     constants = dict[str, Any](
         gamma=gamma, overhead=overhead, step_time=step_time, launch_time=launch_time, profile=profile
     )
     workloads: list[dict[str, Any]] = [
-        one | {"root": root, "groups": groups} for one in _workloads(collectives, size, sizes, len(named))
+        sized | {"root": root, "groups": groups} for sized in _workloads(collectives, size, sizes, len(named))
     ]
     for workload in workloads:
         for name, network in named.items():
@@ -89,24 +107,24 @@ def compare(
     if job is None and (replan or ranks is not None):
         raise InputError(f"{'replan' if replan else 'ranks'} is for a job (--job FILE)")
     fitted = None if job is None else _fitted(job, named, ranks)
-    count = len(named) * (len(workloads) + (fitted is not None))
+    count = len(named) * (len(workloads) + (0 if fitted is None else 1))
     contest = Contest(named, constants, evaluator, schedules, Budget(seconds, progress), count)
-    parts = {name: Hardware.of(network) for name, network in named.items()}
+    parts = {name: Parts.of(network) for name, network in named.items()}
     fixed = {name: _fixed_columns(named[name], parts[name], rates) for name in named}
-    found = [*map(contest.collective, workloads), *([contest.job(fitted, bool(replan))] if fitted else [])]
-    rows = [
-        row
-        for one in found
-        for row in ranked([Row(network=name, **fixed[name], **one[name]) for name in named])
-    ]
+    figures = [contest.collective(workload) for workload in workloads]
+    if fitted:
+        figures.append(contest.job(fitted, bool(replan)))
+    rows: list[Row] = []
+    for by_network in figures:
+        rows += ranked([Row(network=name, **fixed[name], **by_network[name]) for name in named])
     notes = [*(fitted.assumptions if fitted else ()), *contest.notes, *rates.describe()]
     notes += [
-        f"{name} has a switch of {one.radix:,} ports, priced as one: real ones would need more tiers, as "
+        f"{name} has a switch of {own.radix:,} ports, priced as one: real ones would need more tiers, as "
         "the option radix builds them"
-        for name, one in parts.items()
-        if one.radix > _LARGEST_RADIX
+        for name, own in parts.items()
+        if own.radix > _LARGEST_RADIX
     ]
-    if fitted and not replan and any(len(one.ranks) > fitted.ranks for one in named.values()):
+    if fitted and not replan and any(len(network.ranks) > fitted.ranks for network in named.values()):
         notes.append(
             f"the job runs on {fitted.ranks:,} ranks, and a price is that of a whole network (--ranks)"
         )
@@ -126,16 +144,20 @@ def _fitted(job: Job | FilePath, named: Mapping[str, Network], ranks: int | None
 
 def _named(networks: Sequence[Network] | Mapping[str, Network]) -> dict[str, Network]:
     listed = list(networks.values()) if isinstance(networks, Mapping) else networks
-    if not isinstance(listed, Sequence) or not listed or not all(isinstance(one, Network) for one in listed):
+    if (
+        not isinstance(listed, Sequence)
+        or not listed
+        or not all(isinstance(item, Network) for item in listed)
+    ):
         raise InputError(f"networks: {quoted(networks)} is not a list of networks from topologies.load")
-    names = list(map(str, networks)) if isinstance(networks, Mapping) else [one.name for one in listed]
+    names = list(map(str, networks)) if isinstance(networks, Mapping) else [item.name for item in listed]
     return {
         name if name and names.count(name) == 1 else f"{name or 'network'} #{number}": network
         for number, (name, network) in enumerate(zip(names, listed, strict=True), 1)
     }
 
 
-def _fixed_columns(network: Network, parts: Hardware, rates: Rates) -> dict[str, Any]:
+def _fixed_columns(network: Network, parts: Parts, rates: PartRates) -> dict[str, Any]:
     counts = {key: getattr(parts, key) for key in _COUNTED}
     return {"ranks": len(network.ranks), **counts, "price": rates.price(parts), "power": rates.power(parts)}
 
@@ -145,7 +167,7 @@ def _workloads(
 ) -> list[dict[str, Any]]:
     """The keywords of `pose` that change from one workload to the next."""
     kinds = dict.fromkeys(map(parse_collective, _listed(collectives)))
-    chosen = sorted({one for entry in _listed(size) for one in _expanded(entry)})
+    chosen = sorted({amount for entry in _listed(size) for amount in _expanded(entry)})
     if sizes is not None and not any(kind.takes_sizes for kind in kinds):
         raise InputError("sizes is for alltoallv; other collectives take size")
     if len(kinds) * len(chosen) * networks > MAX_ROWS:
@@ -153,7 +175,7 @@ def _workloads(
     return [
         {"collective": kind, **given}
         for kind in kinds
-        for given in ([{"sizes": sizes}] if kind.takes_sizes else [{"size": one} for one in chosen])
+        for given in ([{"sizes": sizes}] if kind.takes_sizes else [{"size": amount} for amount in chosen])
     ]
 
 
@@ -166,4 +188,4 @@ def _expanded(size: Quantity) -> list[float]:
         return [parse_size(size)]
     low, high = parse_range(size)
     inner = np.geomspace(low, high, round(math.log10(high / low)) + 1)[1:-1]
-    return [low, *(float(f"{one:.3g}") for one in inner), high]
+    return [low, *(float(f"{between:.3g}") for between in inner), high]

@@ -28,8 +28,8 @@ def nccl_seconds(network: Network, posing: Posing, constants: dict[str, Any]) ->
     """With the profile, or on GPUs with NCCL's usual one. None where NCCL cannot run."""
     if constants["profile"] is None and not Cluster(network).has_gpus:
         return None
-    found = nccl_time(posing(**constants | {"profile": constants["profile"] or "nccl"}))
-    return found and found.seconds
+    time = nccl_time(posing(**constants | {"profile": constants["profile"] or "nccl"}))
+    return time and time.seconds
 
 
 def in_order(network: Network, job: Job, constants: dict[str, Any], budget: Budget) -> dict[str, Any]:
@@ -63,15 +63,15 @@ def planned(
     With `replan` that is the quickest layout that fits, and otherwise the job's own.
     """
     limit = max(budget.remaining, 0.01) if math.isfinite(budget.remaining) else None
-    found = plan(
+    planning = plan(
         network, job, keep=not replan, top=1, synthesis=False, time_limit=limit, seed=seed, **constants
     )
-    if not found.plans:
-        raise InputError(f"no layout fits: {found.reason}")
-    if found.cut_short:
+    if not planning.plans:
+        raise InputError(f"no layout fits: {planning.reason}")
+    if planning.cut_short:
         budget.cut()
-    best = found.plans[0]
+    best = planning.plans[0]
     figures: dict[str, Any] = {"iteration": best.seconds, "mfu": best.mfu, "fits": best.fits}
     figures |= {"layout": best.job.describe()} if replan else {}
-    sending = {"nccl": sum(best.time_parts.sending.values())} if found.by_nccl else {}
-    return best.job if replan else job, figures | sending, list(found.assumptions)
+    sending = {"nccl": sum(best.time_parts.sending.values())} if planning.by_nccl else {}
+    return best.job if replan else job, figures | sending, list(planning.assumptions)

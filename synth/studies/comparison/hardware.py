@@ -9,13 +9,14 @@ import numpy as np
 
 from synth.model.cluster import Cluster, LinkClass
 from topologies.accelerators import GPUS
+from topologies.json_format import MEDIA
 from topologies.network import RACK_CABLES, Medium, Network
 from topologies.support.compiled import Ints
 
 RATED = 50e9  # bytes per second: unit prices are those of 400 Gbps
 
 
-class Hardware(NamedTuple):
+class Parts(NamedTuple):
     """A cable is one lane of the fabric, both ways, and a port one of its ends on a switch.
 
     NVSwitches and PCIe switches belong to their hosts, and NVLink or xGMI lanes are `scale_up`. `amounts` has
@@ -34,32 +35,38 @@ class Hardware(NamedTuple):
     amounts: Mapping[str, float]
 
     @classmethod
-    def of(cls, network: Network) -> Hardware:
+    def of(cls, network: Network) -> Parts:
         src, dst, medium = network.src, network.dst, media(network)
         back = network.reverse_link
         once = (back < 0) | (src < dst)
+        # A cable counts once, with the larger figure of its two directions.
         lanes, speed = (
-            np.where(back < 0, column, np.maximum(column, column[back])) * once
+            np.where(once, np.where(back < 0, column, np.maximum(column, column[back])), 0)
             for column in (network.lanes, network.capacity / RATED)
         )
         cabled = medium >= Medium.COPPER
         switch = ~network.is_rank
         switch[src[~cabled]] = switch[dst[~cabled]] = False
-        ends = (switch[src].astype(int) + switch[dst]) * cabled
-        by_medium = [np.bincount(medium, column, len(Medium)).tolist() for column in (lanes, speed)]
-        priced = Medium.COPPER, Medium.OPTICS, Medium.LONG_HAUL, Medium.SCALE_UP
-        copper, optics, long_haul, scale_up = (round(by_medium[0][one]) for one in priced)
+        switch_ends = np.where(cabled, np.count_nonzero([switch[src], switch[dst]], axis=0), 0)
+        host_ends = np.where(cabled, 2 - switch_ends, 0)
+        lanes_of, speed_of = (np.bincount(medium, column, len(Medium)).tolist() for column in (lanes, speed))
+        ports = np.bincount(src, lanes, len(switch)) + np.bincount(dst, lanes, len(switch))
         amounts = {
-            **{"rank": len(network.ranks), "nic": float(speed @ (2 * cabled - ends))},
-            **{"switch": int(switch.sum()), "port": float(speed @ ends)},
-            **{one.name.lower().replace("_", "-"): by_medium[1][one] for one in priced},
+            "rank": len(network.ranks),
+            "nic": float(speed @ host_ends),
+            "switch": int(switch.sum()),
+            "port": float(speed @ switch_ends),
         }
-        ports = sum(np.bincount(side, lanes, len(switch)) for side in (src, dst)) * switch
         return cls(
-            *(int(switch.sum()), int(lanes @ ends), copper + optics + long_haul),
-            *(copper, optics, long_haul, scale_up),
-            radix=int(ports.max()),
-            amounts=amounts,
+            switches=int(switch.sum()),
+            ports=int(lanes @ switch_ends),
+            cables=int(lanes[cabled].sum()),
+            copper=round(lanes_of[Medium.COPPER]),
+            optics=round(lanes_of[Medium.OPTICS]),
+            long_haul=round(lanes_of[Medium.LONG_HAUL]),
+            scale_up=round(lanes_of[Medium.SCALE_UP]),
+            radix=int(ports[switch].max(initial=0)),
+            amounts=amounts | dict(zip(MEDIA, speed_of, strict=True)),
         )
 
 

@@ -32,7 +32,7 @@ def draw(rows: Sequence[Row], path: FilePath) -> None:
         panels.setdefault(row.collective or f"{row.job}, one iteration", []).append(row)
     networks = {row.network: row for row in rows}
     of_job = [row for row in rows if row.job and len(networks) > 1]
-    count = len(panels) + bool(of_job) + 1
+    count = len(panels) + (2 if of_job else 1)  # also the price, and a job's time against it
     across, height = min(count, _PANELS_ACROSS), max(3.6, 1.4 + 0.35 * len(networks))
     down = math.ceil(count / across)
     with plot(path, (6.5 * across, min(height * down, 100))) as figure:

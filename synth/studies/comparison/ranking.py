@@ -17,14 +17,15 @@ def ranked(rows: Sequence[Row]) -> list[Row]:
     timed = [replace(row, basis=basis, seconds=getattr(row, basis)) for row in rows]
     cheapest_first = sorted(timed, key=lambda row: (row.price, row.seconds))
     return [
-        replace(row, beaten_by=next((one.network for one in cheapest_first if _beats(one, row)), None))
+        replace(row, beaten_by=next((rival.network for rival in cheapest_first if _beats(rival, row)), None))
         for row in timed
     ]
 
 
-def _beats(one: Row, other: Row) -> bool:
-    """No slower and no dearer, and not a tie. A collective is other work on another number of ranks."""
-    pairs = (one.seconds, other.seconds), (one.price, other.price)
-    if (one.collective and one.ranks != other.ranks) or (one.fits is False and other.fits):
+def _beats(rival: Row, row: Row) -> bool:
+    """Whether `rival` is no slower and no dearer than `row`, and does not tie with it."""
+    # A collective is other work on another number of ranks.
+    if (rival.collective and rival.ranks != row.ranks) or (rival.fits is False and row.fits):
         return False
+    pairs = (rival.seconds, row.seconds), (rival.price, row.price)
     return all(a <= b * (1 + _ROUNDING) for a, b in pairs) and any(a < b * (1 - _ROUNDING) for a, b in pairs)

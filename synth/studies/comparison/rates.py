@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from synth.studies.comparison.hardware import Hardware
+from synth.studies.comparison.hardware import Parts
 from topologies.support.errors import InputError, quoted, suggestion
 
 # Round assumptions, in dollars and watts. Optics are a cable with the transceivers at both its ends.
@@ -17,21 +17,21 @@ PARTS = ("rank", "nic", "scale-up", "switch", "port", "copper", "optics", "long-
 
 
 @dataclass(frozen=True)
-class Rates:
+class PartRates:
     """The price of each class of part at 400 Gbps, and the watts that it draws."""
 
     prices: Mapping[str, float]
     watts: Mapping[str, float]
 
     @classmethod
-    def of(cls, prices: Mapping[str, float] | None, watts: Mapping[str, float] | None) -> Rates:
+    def of(cls, prices: Mapping[str, float] | None, watts: Mapping[str, float] | None) -> PartRates:
         """The usual rates, changed by those given."""
         return cls(PRICES | _by_part("price", prices), WATTS | _by_part("power", watts))
 
-    def price(self, parts: Hardware) -> float:
+    def price(self, parts: Parts) -> float:
         return _total(self.prices, parts)
 
-    def power(self, parts: Hardware) -> float:
+    def power(self, parts: Parts) -> float:
         return _total(self.watts, parts)
 
     def describe(self) -> list[str]:
@@ -42,20 +42,20 @@ class Rates:
         return texts
 
 
-def _total(rates: Mapping[str, float], parts: Hardware) -> float:
+def _total(rates: Mapping[str, float], parts: Parts) -> float:
     return round(float(sum(rate * parts.amounts[part] for part, rate in rates.items())), 6)
 
 
 def _by_part(what: str, rates: Mapping[str, float] | None) -> dict[str, float]:
     if not isinstance(rates, Mapping | None):
         raise InputError(f"{what}: {quoted(rates)} must map parts to numbers")
-    found = {}
+    checked = {}
     for name, rate in (rates or {}).items():
         if (part := str(name).strip().lower().replace("_", "-")) not in PARTS:
             hint = suggestion(part, PARTS) or f"; the parts are {', '.join(PARTS)}"
             raise InputError(f"{what}: unknown part {quoted(name)}{hint}")
-        found[part] = _amount(f"{what} of {part}", rate)
-    return found
+        checked[part] = _amount(f"{what} of {part}", rate)
+    return checked
 
 
 def _amount(what: str, value: Any) -> float:

@@ -12,18 +12,24 @@ from topologies.support.files import FilePath
 
 @dataclass(frozen=True, kw_only=True)
 class Row:
-    """One network on one collective of `size` bytes, or on one iteration of a `job`. Times are seconds.
+    """One network on one `collective` of `size` bytes, or on one iteration of a `job`.
 
-    `cost` is that of verified schedules, and `textbook` that of the best textbook algorithm. Of the single
-    link failures that leave the ranks connected, `worst_failure` is the highest cost and `failed_link` its
-    cable; `disconnecting` counts the others. Those three are None if failures were not asked for, or the
-    time limit came first. `cut_short` says whether a time limit stopped or left out any of the row's work.
-    `nccl` is the time by NCCL's algorithms, with a profile or where a row has no schedules.
+    Times are seconds, and a figure that does not apply is None.
 
-    For a transformer on known accelerators, `iteration` includes the computation, as `plan` gives it, and
-    `layout` is the one that `replan` chose. `seconds` repeats the field named by `basis`: the best measure
-    that all networks have for this workload. `beaten_by` is the cheapest network that is no slower and no
-    dearer, and better in one of the two. The parts are the fabric's, but for `scale_up`. `power` is in watts.
+    Attributes:
+        bound, cost, ratio, method, busbw: As in the result of `synthesize`, or for a job of `place`.
+        textbook, textbook_method: The cost and the name of the best textbook algorithm.
+        nccl: The time by NCCL's algorithms, with a profile or where a row has no schedules.
+        worst_failure, failed_link: The highest cost with one cable down, and that cable. `disconnecting`
+            counts the cables whose loss separates two ranks. All three are None if time ran out first.
+        switches, ports, cables, copper, optics, long_haul: The counts of the fabric's parts. `scale_up`
+            counts the NVLink or xGMI lanes.
+        price, power: Of all parts. The power is in watts.
+        cut_short: Whether a time limit stopped or left out any of this row's work.
+        iteration, mfu, fits: For a transformer on known accelerators, as `plan` gives them, with the
+            computation. `layout` is the one that `replan` chose.
+        basis, seconds: The name and the value of the best measure of time that all networks have.
+        beaten_by: The cheapest network that is no slower and no dearer, and better in one of the two.
     """
 
     network: str

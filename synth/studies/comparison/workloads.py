@@ -41,7 +41,8 @@ class Evaluator:
         name, textbook = _textbook(result) if listed or result.baselines else (None, None)
         return {
             **{key: getattr(result, key) for key in ("bound", "cost", "ratio", "method", "busbw")},
-            **{"textbook": textbook, "textbook_method": name},
+            "textbook": textbook,
+            "textbook_method": name,
             "nccl": result.nccl and result.nccl.seconds,
             **(self._worst([(result, 1.0)], budget, usual) if swept else {}),
         }
@@ -54,7 +55,9 @@ class Evaluator:
         phases = [(phase.result, phase.count) for phase in placed.phases]
         textbook = sum(count * _textbook(result)[1] for result, count in phases)
         return {
-            **{"bound": placed.bound, "cost": placed.cost, "textbook": textbook},
+            "bound": placed.bound,
+            "cost": placed.cost,
+            "textbook": textbook,
             "nccl": placed.nccl,
             "ratio": placed.cost / placed.bound if placed.bound else 1.0,
             **(self._worst(phases, budget, _JOB_FAILURE_SECONDS) if self.failures else {}),
@@ -97,5 +100,5 @@ def _healthy_seconds(budget: Budget, failures: bool) -> float | None:
 def _textbook(result: Result) -> tuple[str, float]:
     """The best textbook algorithm and its cost."""
     problem = result.schedule.problem
-    costs = result.baselines or {one.name: one.cost for one in baselines(problem, Budget())}
+    costs = result.baselines or {baseline.name: baseline.cost for baseline in baselines(problem, Budget())}
     return min(costs.items(), key=lambda entry: entry[1], default=(result.method, result.cost))

@@ -16,7 +16,7 @@ from synth.model.cost import total_costs
 from synth.model.limits import Limits
 from synth.model.schedule import Schedule
 from synth.studies.frontier.points import ANY_SLICING, BEST_FOUND, THESE_SLICES, Answer, Frontier, Point
-from topologies.support.units import format_time
+from topologies.support.units import counted, format_time
 
 _TIGHT = 0.01  # a tight bound is this near the best that prices can prove
 
@@ -123,9 +123,7 @@ class ParetoArchive:
     def _reason(self, attainable: Answer) -> str:
         best, bound = self.least["total"], self.bound
         if attainable == "yes":
-            return (
-                f"A verified schedule of {best.steps} step{'s' * (best.steps != 1)} costs exactly the bound."
-            )
+            return f"A verified schedule of {counted(best.steps, 'step')} costs exactly the bound."
         if attainable == "unknown":
             excess = best.terms.total / bound.value - 1
             return f"The best schedule found is {100 * excess:.3g}% above the bound, and no proof was found."
@@ -134,7 +132,7 @@ class ParetoArchive:
         least = min(proof.bandwidth for proof in self.splits)
         steps = max(proof.steps for proof in self.splits)
         return (
-            f"A schedule that attains the latency term has at most {steps} step{'s' * (steps != 1)}, "
+            f"A schedule that attains the latency term has at most {counted(steps, 'step')}, "
             f"and prices show that its bandwidth term is then at least {format_time(least)}."
         )
 

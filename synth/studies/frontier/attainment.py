@@ -13,44 +13,46 @@ from synth.methods.exact.solver import OPTIMAL, ExactSolver
 from synth.studies.frontier.archive import ParetoArchive
 
 
-def decide_attainment(solver: ExactSolver, found: ParetoArchive, budget: Budget) -> None:
+def decide_attainment(solver: ExactSolver, archive: ParetoArchive, budget: Budget) -> None:
     """Add to the archive a schedule at the bound, or a bound for every split, as far as time allows."""
     splits, complete = solver.latencies.splits
     proofs: list[StepBound] = []
     # The likeliest split comes first: trees gain by stopping at every rank, and paths by stopping at none.
     for caps in reversed(splits) if solver.problem.pattern.unicast else splits:
-        if found.attains("total") or budget.expired:
+        if archive.attains("total") or budget.expired:
             return
         budget.report(f"whether the bound is attainable in {len(caps)} steps")
         proof = solver.packer.proof(caps)
-        open_ = proof.bandwidth <= found.ceiling
+        open_ = proof.bandwidth <= archive.ceiling
         if open_ and not solver.packer.tractable(len(caps)):
             return
-        if (open_ or not found.attains("latency")) and solver.packer.tractable(len(caps)):
-            proof = _examine(solver, found, caps, budget, in_full=not proofs)
+        if (open_ or not archive.attains("latency")) and solver.packer.tractable(len(caps)):
+            proof = _examine(solver, archive, caps, budget, in_full=not proofs)
         proofs.append(proof)
-    found.splits = proofs if complete else None
+    archive.splits = proofs if complete else None
 
 
 def _examine(
-    solver: ExactSolver, found: ParetoArchive, caps: Caps, budget: Budget, *, in_full: bool
+    solver: ExactSolver, archive: ParetoArchive, caps: Caps, budget: Budget, *, in_full: bool
 ) -> StepBound:
     """Unless asked to solve it in full, stop the LP as soon as its prices rule the split out."""
-    packing = solver.packer.pack(caps, budget.share(0.8), ceiling=math.inf if in_full else found.ceiling)
+    packing = solver.packer.pack(caps, budget.share(0.8), ceiling=math.inf if in_full else archive.ceiling)
     proof = solver.packer.proof(caps, packing)
-    if packing and not in_full and proof.bandwidth <= found.ceiling < packing.value:
-        return _examine(solver, found, caps, budget, in_full=True)
-    if packing and (in_full or packing.value <= found.ceiling or not found.attains("latency")):
-        _add_schedules(solver, found, packing, budget)
+    if packing and not in_full and proof.bandwidth <= archive.ceiling < packing.value:
+        return _examine(solver, archive, caps, budget, in_full=True)
+    if packing and (in_full or packing.value <= archive.ceiling or not archive.attains("latency")):
+        _add_schedules(solver, archive, packing, budget)
     return proof
 
 
-def _add_schedules(solver: ExactSolver, found: ParetoArchive, packing: TimedPacking, budget: Budget) -> None:
+def _add_schedules(
+    solver: ExactSolver, archive: ParetoArchive, packing: TimedPacking, budget: Budget
+) -> None:
     """Where the bandwidth term is attained, try for the reduction and overhead terms too."""
-    found.add(solver.schedule_of(packing, None, budget))
-    if found.attains("total") or packing.value > found.bound.terms.bandwidth * (1 + OPTIMAL):
+    archive.add(solver.schedule_of(packing, None, budget))
+    if archive.attains("total") or packing.value > archive.bound.terms.bandwidth * (1 + OPTIMAL):
         return
-    found.add(solver.balanced(packing, None, budget.share(0.5)))
-    if solver.problem.costs.overhead and not found.attains("total"):
-        best = found.least["total"].schedule
-        found.add(solver.cheaper(packing.caps, 2, packing.value, best, budget.share(0.3)))
+    archive.add(solver.balanced(packing, None, budget.share(0.5)))
+    if solver.problem.costs.overhead and not archive.attains("total"):
+        best = archive.least["total"].schedule
+        archive.add(solver.cheaper(packing.caps, 2, packing.value, best, budget.share(0.3)))

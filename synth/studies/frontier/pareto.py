@@ -43,12 +43,29 @@ def frontier(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Frontier:
-    """The least bandwidth term for each number of steps, and whether any schedule attains the lower bound.
+    """Find the least bandwidth term for each number of steps, and whether the lower bound is attainable.
 
-    The arguments are those of `synthesize`. What cannot be proved in time is "best found" or "unknown".
+    Args:
+        network: The network, from `topologies.load`.
+        collective: The name of one of the seven basic collectives, such as "allgather".
+        size: One rank's whole buffer, in bytes or as text with a unit.
+        sizes: In place of `size`, the bytes of each block of an alltoallv.
+        root: The root's position in its group, for a collective that has one.
+        groups: Lists of rank ids that run the collective at once. By default all ranks are one group.
+        gamma, overhead, step_time, launch_time: Seconds for each byte added, each message, each step and
+            the launch. By default they are the profile's, or else ideal.
+        profile: "nccl", a `Profile` or its file, for realistic constants and link speeds.
+        max_steps, max_slices: List only points of at most this many steps, or chunks in a block.
+        time_limit: Seconds, 50 by default up to 512 ranks. What cannot be proved in time is "best found" or
+            "unknown".
+        seed: One seed gives one result, unless the time limit cuts the search short.
+        progress: A function that receives a line of text now and then.
 
-    >>> found = frontier(topologies.load("dgx1"), "allgather")
-    >>> [(point.steps, point.status) for point in found.points], found.attainable
+    Returns:
+        A `Frontier`, with a verified schedule at each point.
+
+    >>> result = frontier(topologies.load("dgx1"), "allgather")
+    >>> [(point.steps, point.status) for point in result.points], result.attainable
     ([(2, 'optimal for any slicing'), (3, 'optimal for any slicing')], 'no')
     """
     costs = Costs.of(network, gamma, overhead, step_time, launch_time, profile)
@@ -60,8 +77,8 @@ def frontier(
     require_schedulable(problem)
     limits = Limits(max_steps, max_slices)
     budget = Budget(time_limit_or(2 * default_time_limit(problem), time_limit), progress)
-    found = FrontierSearch(best_bound(problem, budget.share(0.2)).uncoupled(), limits, seed).run(budget)
-    return replace(found, cut_short=budget.cut_short)
+    result = FrontierSearch(best_bound(problem, budget.share(0.2)).uncoupled(), limits, seed).run(budget)
+    return replace(result, cut_short=budget.cut_short)
 
 
 def step_bound(
@@ -76,9 +93,24 @@ def step_bound(
     time_limit: Quantity | None = None,
     seed: int = 0,
 ) -> StepBound:
-    """A bound on the bandwidth term of schedules of at most `steps` steps, by a price for each link and step.
+    """Bound the bandwidth term of all schedules of few steps, by a price for each link in each step.
 
-    Raises `Impossible` if there is no such schedule. When time runs out, the best bound so far is returned.
+    Args:
+        network: The network, from `topologies.load`.
+        collective: The name of one of the seven basic collectives, such as "allgather".
+        steps: The most steps that a schedule may have.
+        size: One rank's whole buffer, in bytes or as text with a unit.
+        sizes: In place of `size`, the bytes of each block of an alltoallv.
+        root: The root's position in its group, for a collective that has one.
+        groups: Lists of rank ids that run the collective at once. By default all ranks are one group.
+        time_limit: Seconds, 25 by default. When they run out, the best bound so far is returned.
+        seed: One seed gives one result, unless the time limit cuts the search short.
+
+    Returns:
+        A `StepBound`, whose `bandwidth` is in seconds.
+
+    Raises:
+        Impossible: No schedule has so few steps.
 
     >>> step_bound(topologies.load("dgx1"), "allgather", steps=2, size="200MB").bandwidth
     0.0015

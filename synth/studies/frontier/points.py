@@ -13,8 +13,7 @@ from synth.checks.step_bound import StepBound
 from synth.model.schedule import Schedule
 from synth.model.search_result import SearchResult
 from synth.studies.frontier.drawing import draw
-from topologies.support.errors import InputError
-from topologies.support.files import FilePath
+from topologies.support.files import FilePath, make_folder
 
 Answer = Literal["yes", "no", "unknown"]
 
@@ -23,11 +22,14 @@ ANY_SLICING, THESE_SLICES, BEST_FOUND = "optimal for any slicing", "optimal for 
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """A verified schedule. No other that was found has as few steps and a smaller `bandwidth` term.
+    """A verified `schedule`. No other that was found has as few steps and a smaller bandwidth term.
 
-    No schedule of so few steps has a bandwidth term below `bound`, by `proof`; where that is None, by the
-    prices of the frontier's bound. `wins` is the range of sizes at which no other point costs less, if any.
-    Times are seconds, and sizes bytes.
+    Attributes:
+        cost, latency, bandwidth: The schedule's cost and two of its terms, in seconds.
+        bound: No schedule of as few steps has a smaller bandwidth term, in seconds.
+        status: "optimal for any slicing", "optimal for these slices" or "best found".
+        wins: The range of sizes, in bytes, at which no other point costs less, or None if there is none.
+        proof: The prices that prove `bound`, or None if those of the frontier's own bound do.
     """
 
     schedule: Schedule
@@ -51,11 +53,20 @@ class Point:
 
 @dataclass(frozen=True, eq=False)
 class Frontier(SearchResult):
-    """The Pareto points of steps against bandwidth, fewest steps first, and whether `bound` can be attained.
+    """The trade of steps against bandwidth, and whether any schedule attains the lower bound.
 
-    No schedule has fewer than `fewest_steps` steps. The three answers speak of all schedules, whatever limits
-    the points keep. If `attainable` is "yes", `witness` costs the bound. If it is "no", `refutation` has
-    a bound for each way to divide the latency bound among steps. `reason` says it in words.
+    The three answers are "yes", "no" or "unknown". They speak of all schedules, whatever limits the points
+    keep.
+
+    Attributes:
+        points: The Pareto points, fewest steps first.
+        bound: The lower bound, with its terms and prices.
+        fewest_steps: No schedule has fewer steps.
+        attainable: Whether a schedule costs exactly the bound.
+        latency_attained, bandwidth_attained: Whether one attains that term alone.
+        reason: The ground for `attainable`, in words.
+        witness: If the answer is "yes", a schedule that costs the bound.
+        refutation: If it is "no", a bound for each way to divide the latency term among steps.
     """
 
     points: tuple[Point, ...]
@@ -91,10 +102,7 @@ class Frontier(SearchResult):
 
     def save(self, folder: FilePath) -> None:
         """Write each point's schedule and proof, and the witness or the refutation, as files in a folder."""
-        try:
-            Path(folder).mkdir(exist_ok=True)
-        except OSError as error:
-            raise InputError(f"{folder}: cannot be made a folder: {error.strerror}") from None
+        make_folder(folder)
         files: dict[str, Schedule | StepBound | None] = {"witness": self.witness}
         files |= {f"refutation-{number}.bound": proof for number, proof in enumerate(self.refutation, 1)}
         for point in self.points:

@@ -25,7 +25,7 @@ from synth.model.layout import contiguous
 from synth.model.limits import Limits
 from synth.model.problem import pose
 from tests.networks import random_network
-from topologies.builder import Builder
+from topologies.builder import NetworkBuilder
 
 CASES = Path(__file__).parent / "cases"
 
@@ -160,7 +160,7 @@ def test_central_trees_of_a_negotiated_plan_stay_within_their_steps():
 
 @pytest.mark.parametrize("collective", ["allgather", "alltoall"])
 def test_a_side_network_is_used_however_many_links_its_routes_have(collective):
-    builder = Builder()
+    builder = NetworkBuilder()
     builder.ranks(3, forwards=False)
     hub = builder.switch("cpu")
     for rank in range(3):

@@ -9,7 +9,7 @@ import topologies
 from solvers.budget import Budget
 from synth.cli import main
 from synth.resilience.failures import sweep_from
-from synth.studies.comparison.hardware import Hardware
+from synth.studies.comparison.hardware import Parts
 from tests.networks import shuffled
 from topologies.readers.synth_json import from_dict
 
@@ -41,7 +41,7 @@ def run(*arguments):
     ],
 )
 def test_hardware_is_counted_by_lane(spec, counts):
-    assert Hardware.of(shuffled(topologies.load(spec)))[:3] == counts
+    assert Parts.of(shuffled(topologies.load(spec)))[:3] == counts
 
 
 def test_a_link_that_goes_one_way_is_a_cable():
@@ -50,7 +50,7 @@ def test_a_link_that_goes_one_way_is_a_cable():
         {"src": a, "dst": b, "bandwidth": 1, "latency": 0, "duplex": False} for a, b in ("ab", "bs", "sa")
     ]
     network = from_dict({"format": "synth-topology", "version": 1, "nodes": nodes, "links": links}, "one way")
-    assert Hardware.of(network)[:3] == (1, 2, 3)
+    assert Parts.of(network)[:3] == (1, 2, 3)
 
 
 def test_a_row_agrees_with_synthesize_and_failures():

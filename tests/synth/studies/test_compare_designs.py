@@ -10,20 +10,20 @@ from hypothesis import strategies as st
 import synth
 from synth.cli import main
 from synth.studies.comparison import workloads
-from synth.studies.comparison.hardware import Hardware
+from synth.studies.comparison.hardware import Parts
 from synth.studies.comparison.ranking import ranked
-from synth.studies.comparison.rates import Rates
+from synth.studies.comparison.rates import PartRates
 from synth.studies.comparison.rows import Row
 from tests import dumps
 from tests.networks import shuffled
 from tests.synth.studies.test_compare import JOB
 from topologies import InputError, load
 
-USUAL = Rates.of(None, None, {})
+USUAL = PartRates.of(None, None)
 
 
 def by_class(network):
-    parts = Hardware.of(network)
+    parts = Parts.of(network)
     return parts.switches, parts.ports, parts.copper, parts.optics, parts.long_haul, parts.scale_up
 
 
@@ -66,17 +66,17 @@ def test_the_inside_of_a_dump_is_no_part_of_the_fabric(tmp_path):
 
 
 def test_prices_go_by_class_and_by_speed():
-    slow, fast = (Hardware.of(load(f"dgx-h100:4,spine=no,bandwidth={rate}Gbps")) for rate in (400, 800))
+    slow, fast = (Parts.of(load(f"dgx-h100:4,spine=no,bandwidth={rate}Gbps")) for rate in (400, 800))
     assert USUAL.price(fast) == 2 * USUAL.price(slow) == 2 * 32 * (700 + 400)
     assert USUAL.power(slow) == 32 * (18 + 18)
-    own = Rates.of({"Scale_Up": 2, "nic": 1000, "rank": 5}, {"rank": 700}, {"cable": 3})
-    assert own.price(slow) == 288 * 2 + 32 * (1000 + 5 + 3) and own.power(slow) == 32 * 736
+    own = PartRates.of({"Scale_Up": 2, "nic": 1000, "rank": 5}, {"rank": 700})
+    assert own.price(slow) == 288 * 2 + 32 * (1000 + 5 + 700 + 400) and own.power(slow) == 32 * 736
 
 
 @pytest.mark.parametrize(("radix", "cheaper", "cooler"), [(16, 0.38, 0.37), (32, 0.77, 0.75)])
 def test_rail_only_saves_what_its_paper_says(radix, cheaper, cooler):
     """Three tiers become two, or one, as at the paper's radices of 64 and 128."""
-    full, rails = (Hardware.of(load(f"rail:32x32,radix={radix},spine={spine}")) for spine in ("yes", "no"))
+    full, rails = (Parts.of(load(f"rail:32x32,radix={radix},spine={spine}")) for spine in ("yes", "no"))
     assert 1 - USUAL.price(rails) / USUAL.price(full) == pytest.approx(cheaper, abs=0.006)
     assert 1 - USUAL.power(rails) / USUAL.power(full) == pytest.approx(cooler, abs=0.006)
 

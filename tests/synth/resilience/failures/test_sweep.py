@@ -177,7 +177,7 @@ def test_the_commands_write_every_output(tmp_path):
         (["failures", "ring:4", "allgather", "--plot", "out.bmp"], ".png"),
         (["repair", "."], "name what failed"),
         (["repair", ".", "--fail", "r0"], "two node ids"),
-        (["repair", ".", "--slow", "r0,r1"], "no fraction"),
+        (["repair", ".", "--slow", "r0,r1"], "and a fraction"),
         (["repair", ".", "--fail", "r0,r1"], "has no sweep.jsonl"),
     ],
 )
