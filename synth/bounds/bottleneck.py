@@ -46,7 +46,7 @@ def named_links(problem: Problem, prices: Floats, seconds: float) -> Ints:
 
 
 def _named_links(problem: Problem, hardware: Hardware, prices: Floats, seconds: float) -> Ints:
-    links = prices >= _PRICED * prices.max()
+    network, links = problem.network, prices >= _PRICED * prices.max()
     idle = network.is_rank[hardware.home] & ~np.isin(hardware.home, hardware.home[problem.groups])
     idle &= ~network.forwards[hardware.home]
     if (used := links & ~idle[network.src] & ~idle[network.dst]).any():
