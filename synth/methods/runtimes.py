@@ -47,7 +47,7 @@ class Capabilities(NamedTuple):
 
 CAPABILITIES = {
     "torch": Capabilities(unequal_blocks=True),
-    "jax": Capabilities(chunks=2**14),  # the tables of chunks are constants of the compiled program
+    "jax": Capabilities(chunks=2**14, same_bits=True),  # the tables of chunks are constants of the compiled program
     "msccl": Capabilities(steps=min(runtime.steps for runtime in RUNTIMES.values()), xml=True),
 }
 

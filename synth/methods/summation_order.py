@@ -7,7 +7,7 @@ from synth.model.schedule import Schedule
 
 
 def rounds_alike(schedule: Schedule) -> bool:
-    """Whether all ranks of one group end an AllReduce with the same bits, which keeps replicas identical.
+    """Whether the ranks of each group end an AllReduce with the same bits, which keeps replicas identical.
 
     Each value is replaced by a hash of the expression that computes it. Two operands commute, but the order
     of three or more in one step is the receiver's own.
@@ -17,16 +17,15 @@ def rounds_alike(schedule: Schedule) -> bool:
         return True
     cuts, (moves, route) = piece_cuts(schedule), moves_of(schedule).by_route(ways)
     move, piece = moves.pieces(cuts)
-    source, target = (
-        problem.position_of[end[route[move]]] * len(cuts) + piece for end in (ways.senders, ways.receivers)
-    )
+    member = problem.group_of.astype(np.int64) * problem.n + problem.position_of
+    source, target = (member[end[route[move]]] * len(cuts) + piece for end in (ways.senders, ways.receivers))
     random = np.random.default_rng(0).bit_generator.random_raw
-    value = random(problem.n).repeat(len(cuts))
+    value = random(problem.groups.size).repeat(len(cuts))
     for chosen in np.split(np.arange(len(move)), np.flatnonzero(np.diff(moves.step[move])) + 1):
         sent, to, adds = value[source[chosen]], target[chosen], moves.reduces[move[chosen]]
         total = value[to] + sent
         value[to] = np.where(adds, (total ^ total >> 31) * np.uint64(0x9E3779B97F4A7C15), sent)
         places, operands = np.unique(to, return_counts=True)
         value[places[operands > 1]] = random(np.count_nonzero(operands > 1))
-    final = value.reshape(problem.n, -1)[:, :-1]
-    return bool((final == final[0]).all())
+    final = value.reshape(*problem.groups.shape, -1)[..., :-1]
+    return bool((final == final[:, :1]).all())

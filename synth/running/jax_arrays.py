@@ -1,40 +1,27 @@
-"""Carry out a schedule inside JAX's `shard_map`, with `ppermute`. This module loads without JAX."""
+"""Carry out a schedule inside JAX's `shard_map`. This module loads without JAX."""
 
-from __future__ import annotations
-
-import math
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
-from weakref import WeakKeyDictionary
+from typing import Any
 
-import numpy as np
-
-from synth.checks.verification import valid_schedule
-from synth.methods.runtimes import CAPABILITIES
-from synth.model.collective import Who
-from synth.model.layout import sorted_by_journey
 from synth.model.schedule import Schedule
-from synth.running.layout import members
-from synth.running.permutations import Permutations, permutations
-from topologies.support.errors import InputError
+from synth.running.versions import require_tested
 from topologies.support.files import FilePath
 
-if TYPE_CHECKING:
-    from jax import Array
 
-_PLANS: WeakKeyDictionary[Schedule, dict[int, Permutations]] = WeakKeyDictionary()
+def execute_jax(schedule: Schedule | FilePath, x: Any, axis_name: Hashable) -> Any:
+    """The collective of `schedule` on `x`, which is an array or a pytree, inside `jax.shard_map`.
 
+    It gives the values, types and derivatives of `psum`, or of `all_gather`, `psum_scatter` or `all_to_all`
+    with `tiled=True` on the first dimension. After a reduce, all but the root get their own values back.
 
-def execute_jax(schedule: Schedule | FilePath, x: Array, axis_name: Hashable) -> Array:
-    """The collective's result on a device's array `x`, inside `jax.shard_map`. It can be differentiated.
-
-    Index i along the mesh axis `axis_name` is the i-th of the schedule's ranks, in the network's order.
-    Blocks are cut and joined along the first dimension, as `all_gather`, `psum_scatter` and `all_to_all` do
-    with `tiled=True`. After a reduce, all but the root get their own values back.
+    `axis_name` is an axis of the mesh, or a tuple of axes. Index p along it plays position p of a group. If
+    the schedule has several groups, as a phase of a placement does, the mesh's other axes count them in
+    row-major order. A mesh of another shape raises `InputError`.
     """
-    import jax.numpy as jnp
-    from jax import lax
+    require_tested("jax")
+    from synth.running.jax_program import execute_on_mesh
 
+<<<<<<< HEAD
     if not isinstance(schedule, Schedule) or schedule not in _PLANS:
         schedule, _ = valid_schedule(schedule)
     problem, pattern, x = schedule.problem, schedule.problem.pattern, jnp.asarray(x)
@@ -90,3 +77,7 @@ def _plan(schedule: Schedule, slices: int) -> Permutations:
         whole = schedule.unfolded("a run")
         plans[slices] = permutations(whole if slices == whole.slices else sorted_by_journey(whole, slices))
     return plans[slices]
+=======
+    axes = tuple(axis_name) if isinstance(axis_name, tuple | list) else (axis_name,)
+    return execute_on_mesh(schedule, x, axes)
+>>>>>>> dd96d49 (Make execute_jax a true replacement for psum and its kin)

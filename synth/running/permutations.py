@@ -9,7 +9,7 @@ import numpy as np
 
 from synth.model.messages import Message, messages
 from synth.model.schedule import Schedule
-from synth.running.layout import TensorLayout, members
+from synth.running.layout import TensorLayout
 from topologies.support.compiled import Ints
 
 Pair = tuple[int, int]
@@ -37,17 +37,28 @@ class Permutations(NamedTuple):
     results: Ints
 
 
+<<<<<<< HEAD
 def permutations(schedule: Schedule) -> Permutations:
     """The rounds of a valid schedule with equal blocks. Device i is the i-th of its ranks, by node number."""
     problem, nodes = schedule.problem, members(schedule.problem)
     layout = TensorLayout(problem.pattern, schedule.slices, [schedule.slices] * problem.pattern.block_count)
     positions = problem.position_of[nodes].tolist()
+=======
+def permutations(schedule: Schedule, nodes: Sequence[int]) -> Permutations:
+    """The rounds of a valid schedule with equal blocks. Device i plays `nodes[i]`, in whole groups."""
+    problem, device_of = schedule.problem, {node: device for device, node in enumerate(nodes)}
+    layout = TensorLayout(problem.pattern, schedule.slices, [schedule.slices] * problem.pattern.blocks)
+    positions = problem.position_of[list(nodes)].tolist()
+>>>>>>> dd96d49 (Make execute_jax a true replacement for psum and its kin)
     row_of = [{chunk: row for row, chunk in enumerate(range(*layout.given(p)))} for p in positions]
     steps: list[list[Message]] = [[] for _ in range(len(schedule))]
-    for group in problem.groups:
-        device = np.searchsorted(nodes, group).tolist()
-        for step, found in zip(steps, messages(schedule, group), strict=True):
-            step += [one._replace(sender=device[one.sender], receiver=device[one.receiver]) for one in found]
+    for group in problem.groups[np.unique(problem.group_of[list(nodes)])]:
+        device = [device_of[node] for node in group.tolist()]
+        for step, sent in zip(steps, messages(schedule, group), strict=True):
+            step += [
+                Message(device[sender], device[receiver], adds, ranges)
+                for sender, receiver, adds, ranges in sent
+            ]
     for step in steps:
         for _, receiver, _, ranges in step:
             for chunk in _chunks(ranges):
@@ -81,9 +92,10 @@ def matchings(pairs: Sequence[Pair]) -> list[list[Pair]]:
         for u, v, colour in [*path, (a, b, other)]:
             partner[u][free + other - colour], partner[v][free + other - colour] = v, u
     rounds = defaultdict(list)
-    for (sends, sender), found in partner.items():
-        for colour, (_, receiver) in found.items() if sends else ():
-            rounds[colour].append((sender, receiver))
+    for (is_sender, sender), partners in partner.items():
+        if is_sender:
+            for colour, (_, receiver) in partners.items():
+                rounds[colour].append((sender, receiver))
     return [rounds[colour] for colour in sorted(rounds)]
 
 
@@ -94,13 +106,14 @@ def _step(step: list[Message], row_of: list[dict[int, int]], rows: int) -> Permu
     rounds = matchings(sorted(moved, key=lambda pair: -len(moved[pair])))  # like lengths need less padding
     widths = [max(len(moved[pair]) for pair in pairs) for pairs in rounds]
     sends = np.zeros((len(row_of), sum(widths)), np.int32)
-    lands = np.tile(np.arange(rows, rows + sum(widths), dtype=np.int32), (2, len(row_of), 1))
+    copies = np.tile(np.arange(rows, rows + sum(widths), dtype=np.int32), (len(row_of), 1))
+    additions = copies.copy()
     for pairs, first in zip(rounds, np.cumsum([0, *widths]), strict=False):
         for sender, receiver in pairs:
             for column, (chunk, adds) in enumerate(moved[sender, receiver], first):
                 sends[sender, column] = row_of[sender][chunk]
-                lands[int(adds), receiver, column] = row_of[receiver][chunk]
-    return PermutationStep(rounds, widths, sends, *lands)
+                (additions if adds else copies)[receiver, column] = row_of[receiver][chunk]
+    return PermutationStep(rounds, widths, sends, copies, additions)
 
 
 def _chunks(ranges: Iterable[Sequence[int]]) -> list[int]:
