@@ -19,13 +19,18 @@ from torch.distributed.fsdp import fully_shard
 import synth
 
 
-def train(iterations: int, width: int = 512, fsdp: bool = False) -> Iterator[tuple[float, float]]:
-    """Fit a perceptron to a fixed random function. Yields each iteration's mean loss and seconds."""
+def train(
+    iterations: int, width: int = 512, fsdp: bool = False, device: str = "cpu"
+) -> Iterator[tuple[float, float]]:
+    """Fit a perceptron, `width` wide, to a fixed random function, with DDP or else `fsdp`, on `device`.
+
+    Yields the mean loss and the seconds of each of the `iterations`.
+    """
     torch.manual_seed(0)
-    teacher = torch.randn(width, width) / width**0.5
-    model = nn.Sequential(*(nn.Sequential(nn.Linear(width, width), nn.Tanh()) for _ in range(4)))
+    teacher = torch.randn(width, width).to(device) / width**0.5
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(width, width), nn.Tanh()) for _ in range(4))).to(device)
     if fsdp:
-        mesh = init_device_mesh("cpu", (dist.get_world_size(),))
+        mesh = init_device_mesh(device, (dist.get_world_size(),))
         for part in *model, model:
             fully_shard(part, mesh=mesh)
     else:
@@ -34,7 +39,7 @@ def train(iterations: int, width: int = 512, fsdp: bool = False) -> Iterator[tup
     data = torch.Generator().manual_seed(1 + dist.get_rank())
     for _ in range(iterations):
         start = time.perf_counter()
-        x = torch.randn(16, width, generator=data)
+        x = torch.randn(16, width, generator=data).to(device)
         loss = nn.functional.mse_loss(model(x), torch.tanh(x @ teacher))
         optimizer.zero_grad()
         loss.backward()

@@ -48,7 +48,7 @@ def collectives() -> Iterator[list[str]]:
                 raise SystemExit(f"{name} {kind}: {run.reason}")
             check = partial(ratio, f"{name} {kind}")
             yield [
-                f"`{name}`" + " less a link" * bool(failed),
+                f"`{name}` less a link" if failed else f"`{name}`",
                 kind,
                 f"{run.seconds:.2f}",
                 check("measured / predicted", run.seconds / run.predicted, 1.15),

@@ -47,7 +47,8 @@ class Capabilities(NamedTuple):
 
 CAPABILITIES = {
     "torch": Capabilities(unequal_blocks=True),
-    "jax": Capabilities(chunks=2**14, same_bits=True),  # the tables of chunks are constants of the compiled program
+    # The tables of chunks are constants of the compiled program, and `psum` gives all devices the same bits.
+    "jax": Capabilities(chunks=2**14, same_bits=True),
     "msccl": Capabilities(steps=min(runtime.steps for runtime in RUNTIMES.values()), xml=True),
 }
 

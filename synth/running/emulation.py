@@ -92,11 +92,11 @@ def wiring(fabric: Fabric, homes: list[int], slowdown: float) -> Wiring:
     network = fabric.network
     rates = network.capacity / slowdown
     if not _RATES[0] <= rates.min() <= rates.max() <= _RATES[1]:
-        found, allowed = (
+        actual, allowed = (
             " to ".join(map(format_bandwidth, pair)) for pair in [(rates.min(), rates.max()), _RATES]
         )
         raise InputError(
-            f"slowed {slowdown:g} times, the links have {found}, past the limit of {allowed}; give --slowdown"
+            f"slowed {slowdown:g} times, the links have {actual}, past the limit of {allowed}; give --slowdown"
         )
     links = zip(network.src.tolist(), network.dst.tolist(), strict=True)
     tables = fabric.next_node[np.searchsorted(network.ranks, homes)]
@@ -176,9 +176,11 @@ def _gloo_phases(problem: Problem) -> Iterator[Floats]:
         yield to_next
     elif kind is Collective.REDUCE:
         yield to_next.T
-        yield np.ones((n, 1)) * (np.arange(n) == root) * size / n
+        yield np.tile(np.where(np.arange(n) == root, size / n, 0.0), (n, 1))
     elif kind is Collective.BROADCAST:
         for reach in (2**bit for bit in range((n - 1).bit_length())):
-            yield np.roll(np.eye(n, k=reach) * (np.arange(n) < reach)[:, None], root, axis=(0, 1)) * size
+            sent = np.eye(n, k=reach) * size
+            sent[reach:] = 0  # these processes have nothing yet
+            yield np.roll(sent, root, axis=(0, 1))
     else:
         yield problem.pattern.between(by_process)[:, by_process]

@@ -1,25 +1,25 @@
-"""Run compiled schedules on tensors, with the point-to-point calls of a PyTorch process group."""
+"""Run compiled schedules on tensors, with the point-to-point calls of a PyTorch backend."""
 
 from __future__ import annotations
 
 import math
-import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from concurrent import futures
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributed import ProcessGroup
 
 from synth.model.layout import sorted_by_journey
 from synth.model.messages import messages
 from synth.model.schedule import Schedule
+from synth.running.call_queue import CallQueue
 from synth.running.layout import Splits, TensorLayout, members, rows_of_blocks, team
 from synth.running.rank_program import RankProgram, Receive, Region, Send, compile_rank
+from synth.running.work import IssuedWork
 from topologies.support.errors import InputError, quoted
 
 OPERATIONS = {"sum": torch.add, "avg": torch.add, "min": torch.minimum, "max": torch.maximum}
@@ -31,57 +31,21 @@ _FIRST_TAG = 0x530000  # well clear of the tags that programs choose for their o
 _SHAPES = 256  # the programs that are kept for one schedule
 
 
-class WorkQueue:
-    """Runs the collectives of one process group in the order of their calls, so they share scratch memory."""
-
-    def __init__(self) -> None:
-        self._here = threading.local()
-        self._worker = futures.ThreadPoolExecutor(1, "synth", setattr, (self._here, "is_worker", True))
-        self._last: futures.Future[None] | None = None
-        self._scratch = torch.empty(0, dtype=torch.uint8)
-
-    def drain(self) -> None:
-        """Wait for all that was started. A callback that the worker runs has nothing before it."""
-        if self._last and not hasattr(self._here, "is_worker"):
-            self._last.result()
-
-    def start(self, work: Callable[[], Any], device: torch.device) -> torch.futures.Future:
-        """The future of `work`. On an accelerator the caller's own thread enqueues it, on its stream."""
-        future = torch.futures.Future(devices=[] if device.type == "cpu" else [device])
-
-        def complete() -> None:
-            try:
-                result = work()
-            except Exception as error:
-                future.set_exception(error)
-            else:
-                future.set_result(result)
-
-        if device.type != "cpu" or hasattr(self._here, "is_worker"):
-            complete()
-        else:
-            self._last = self._worker.submit(complete)
-        return future
-
-    def scratch(self, length: int, like: Tensor) -> Tensor:
-        if not like.is_cpu:  # an accelerator's allocator reuses memory itself, and knows about streams
-            return like.new_empty(length)
-        if len(self._scratch) < (size := length * like.element_size()):
-            self._scratch = torch.empty(size, dtype=torch.uint8)
-        return self._scratch[:size].view(like.dtype)
-
-
 class _Prepared(NamedTuple):
-    """A program, its result's shape, and the elements by which the output follows the input in place."""
+    """A program, and the `shape` of its result.
+
+    In the collective's in-place form, the output begins `shift` elements after the input. `addends` has, for
+    each part of the output, its elements and the number of ranks that add to it.
+    """
 
     program: RankProgram
     shape: tuple[int, ...]
     shift: int | None
-    divisors: Sequence[tuple[int, int]] = ()  # for a list of blocks: each one's elements, and its holders
+    addends: list[tuple[int, int]]
 
 
 class Executor:
-    """One node's part of a valid schedule. It is compiled once for each shape of tensor.
+    """The part of a valid `schedule` that `node` plays. It is compiled once for each shape of tensor.
 
     `peers` has the rank in the process group for each position of the node's group.
     """
@@ -104,20 +68,23 @@ class Executor:
 
     @classmethod
     def of_process(cls, schedule: Schedule, process: int) -> Executor:
-        """Where process i is the i-th of the schedule's ranks, in the network's order."""
+        """The part of `process`, where process i is the schedule's i-th rank in the network's order."""
         return cls(schedule, members(schedule.problem)[process], team(schedule.problem, process))
 
     def bind(
         self,
-        group: ProcessGroup,
-        queue: WorkQueue,
+        transport: Any,
+        queue: CallQueue,
         tensor: Tensor,
         out: Tensor | None = None,
         op: str = "sum",
         splits: Splits | None = None,
-        in_batches: bool = False,
-    ) -> Callable[[], Tensor]:
-        """Check the arguments of a call, and return the function that carries it out."""
+    ) -> tuple[Tensor, Callable[[], IssuedWork]]:
+        """Check the arguments of a call, and return its result and the function that fills that in.
+
+        `transport` is the process group's backend for the tensor's device, such as gloo or NCCL, and `queue`
+        lends scratch memory. `tensor`, `out`, `op` and `splits` are those of `synth.execute`.
+        """
         summed = self._problem.pattern.summed
         if op not in OPERATIONS:
             raise InputError(f"op: {quoted(op)} is not one of {', '.join(OPERATIONS)}")
@@ -125,7 +92,7 @@ class Executor:
             raise InputError(f"op is for collectives that reduce, not {self._problem.collective}")
         if op == "avg" and not (tensor.is_floating_point() or tensor.is_complex()):
             raise InputError(f"op: an average needs floating-point numbers, not {tensor.dtype}")
-        program, shape, shift, divisors = self._prepared(
+        program, shape, shift, addends = self._prepared(
             tuple(tensor.shape), tensor.element_size(), _hashable(splits)
         )
         result = tensor.new_empty(shape) if out is None else out
@@ -135,28 +102,32 @@ class Executor:
             )
         has_result = not self._problem.collective.rooted or not summed or self._position == self._problem.root
 
+        # As in NCCL, an average is scaled before it is summed, or it could overflow. A power of two is exact.
+        scale = 2.0 ** -(self._problem.n - 1).bit_length()
+
         @torch.inference_mode()
-        def call() -> Tensor:
-            source, target = tensor.contiguous().view(-1), result.contiguous().view(-1)
-            if _clash(source, target, shift):
-                source = source.clone()
+        def call() -> IssuedWork:
+            given, target = tensor.contiguous().view(-1), result.contiguous().view(-1)
+            source = given = given.clone() if _clash(given, target, shift) else given
+            if op == "avg":
+                source = torch.mul(given, scale, out=target if self._problem.pattern.summed_to_all else None)
             buffers = source, target, queue.scratch(program.scratch, source)
-            run = _Execution(program, buffers, OPERATIONS[op], group, self._peers)
-            run.in_batches() if in_batches or not source.is_cpu else run.posted_ahead()
+            execution = _Execution(program, buffers, OPERATIONS[op], transport, self._peers)
+            if transport.supports_coalescing or not source.is_cpu:
+                execution.in_batches()
+            else:
+                execution.posted_ahead()
             if not has_result:
-                target.copy_(source)
-            elif op == "avg" and self._problem.listed:
-                for part, (_, holders) in zip(
-                    target.split([one for one, _ in divisors]), divisors, strict=True
-                ):
-                    part.div_(holders)
+                target.copy_(given)
             elif op == "avg":
-                target.div_(self._problem.n)
+                parts = target.split([elements for elements, _ in addends])
+                for part, (_, count) in zip(parts, addends, strict=True):
+                    part.div_(count * scale)
             if not result.is_contiguous():
                 result.copy_(target.view(result.shape))
-            return result
+            return IssuedWork([result], queue.device)
 
-        return call
+        return result, call
 
     def _prepare(self, shape: tuple[int, ...], element_size: int, splits: Splits | None) -> _Prepared:
         problem, pattern, position = self._problem, self._problem.pattern, self._position
@@ -171,16 +142,17 @@ class Executor:
             self._steps, position, layout, summed, _ALONE_BYTES // element_size, self._exits
         )
         if blocks := problem.listed:
-            wanted, counts = (
+            wanted, holders = (
                 blocks.wanters.blocks_of(position),
                 np.where(blocks.sums, blocks.holders.counts, 1),
             )
-            divisors = [(rows[block] * width, int(counts[block])) for block in wanted] or [(0, 1)]
-            return _Prepared(program, (sum(rows[block] for block in wanted), *row), None, divisors)
+            addends = [(rows[block] * width, int(holders[block])) for block in wanted] or [(0, 1)]
+            return _Prepared(program, (sum(rows[block] for block in wanted), *row), None, addends)
         if pattern.interchangeable:
-            return _Prepared(program, shape, 0)
+            return _Prepared(program, shape, 0, [(given, problem.n)])
         shift = None if pattern.unicast else layout.wanted(position)[0][0] - layout.given(position)[0]
-        return _Prepared(program, (sum(rows if pattern.to_all else rows[position :: problem.n]), *row), shift)
+        wanted_rows = sum(rows if pattern.to_all else rows[position :: problem.n])
+        return _Prepared(program, (wanted_rows, *row), shift, [(wanted_rows * width, problem.n)])
 
 
 def _hashable(splits: Splits | None) -> Any:
@@ -195,18 +167,18 @@ def _clash(source: Tensor, target: Tensor, shift: int | None) -> bool:
 
 
 class _Execution:
-    """One run of a program."""
+    """One run of a `program` on the `buffers` of input, output and scratch memory, in this order."""
 
     def __init__(
         self,
         program: RankProgram,
         buffers: Sequence[Tensor],
         reduce: Callable[..., Tensor],
-        group: ProcessGroup,
+        transport: Any,
         peers: list[int],
     ) -> None:
         self._program, self._buffers, self._reduce = program, buffers, reduce
-        self._group, self._peers = group, peers
+        self._transport, self._peers = transport, peers
 
     def posted_ahead(self) -> None:
         """Post every receive, and then issue each send as soon as its data has landed.
@@ -249,16 +221,15 @@ class _Execution:
         for receive in self._program.receives:
             steps[receive.step][1].append(receive)
         self._keep()
-        device = self._buffers[0].device
         for _, (sends, receives) in sorted(steps.items()):
             for send in sends:
                 self._pack(send)
-            if device.type != "cpu":  # as `batch_isend_irecv` does, which takes only registered groups
-                self._group._start_coalescing(device)
-            requests = [self._post(receive) for receive in sorted(receives, key=lambda one: one.tag)]
-            requests += [self._issue(send) for send in sorted(sends, key=lambda one: one.tag)]
-            for request in requests if device.type == "cpu" else [self._group._end_coalescing(device)]:
-                request.wait()
+            self._transport._start_coalescing()
+            for receive in sorted(receives, key=attrgetter("tag")):
+                self._post(receive)
+            for send in sorted(sends, key=attrgetter("tag")):
+                self._issue(send)
+            self._transport._end_coalescing().wait()
             for receive in receives:
                 self._land(receive)
 
@@ -270,7 +241,7 @@ class _Execution:
             self._view(target).copy_(self._view(source))
 
     def _post(self, receive: Receive) -> Any:
-        return self._group.recv(
+        return self._transport.recv(
             [self._view(receive.region)], self._peers[receive.peer], _FIRST_TAG + receive.tag
         )
 
@@ -279,7 +250,7 @@ class _Execution:
             torch.cat([self._view(part) for part in send.parts], out=self._view(send.region))
 
     def _issue(self, send: Send) -> Any:
-        return self._group.send([self._view(send.region)], self._peers[send.peer], _FIRST_TAG + send.tag)
+        return self._transport.send([self._view(send.region)], self._peers[send.peer], _FIRST_TAG + send.tag)
 
     def _land(self, receive: Receive) -> None:
         for part, home in receive.firsts:

@@ -37,11 +37,11 @@ def execute_on_mesh(schedule: Schedule | FilePath, tree: Any, axes: Axes) -> Any
     """The collective along the mesh's `axes`, on each array in `tree`."""
     if not isinstance(schedule, Schedule) or schedule not in _VERIFIED:
         schedule, _ = valid_schedule(schedule)
-        if schedule.problem.collective.takes_sizes or schedule.problem.blocks:
+        if schedule.problem.collective.takes_sizes or schedule.problem.listed:
             raise InputError(
                 f"execute_jax takes no {schedule.problem.collective}: every device must have one shape"
             )
-        _VERIFIED[schedule] = _Verified(rounds_alike(schedule), {})
+        _VERIFIED[schedule] = _Verified(rounds_alike(schedule.unfolded("a run")), {})
     return jax.tree.map(partial(_collective, schedule, axes, _group_axes(schedule.problem, axes)), tree)
 
 
@@ -139,6 +139,7 @@ def _result_shape(problem: Problem, shape: tuple[int, ...]) -> tuple[int, ...]:
 def _plan(schedule: Schedule, slices: int, nodes: tuple[int, ...]) -> Permutations:
     plans = _VERIFIED[schedule].plans
     if (slices, nodes) not in plans:
-        recut = schedule if slices == schedule.slices else sorted_by_journey(schedule, slices)
+        whole = schedule.unfolded("a run")
+        recut = whole if slices == whole.slices else sorted_by_journey(whole, slices)
         plans[slices, nodes] = permutations(recut, nodes)
     return plans[slices, nodes]

@@ -46,10 +46,11 @@ class RankFailed(Exception):
 def launch(
     prepare: str, arguments: tuple[Any, ...], processes: int, timeout: float, wiring: Wiring | None = None
 ) -> Any:
-    """Run a job, and return what its process 0 returns.
+    """Run a job of so many `processes`, and return what process 0 returns. Raises `RankFailed`.
 
-    `prepare` names a function, as "module:name". It is called once with the arguments, before the fork, and
-    returns the function that each process calls. With `wiring`, the processes talk on that network.
+    `prepare` names a function, as "module:name". It is called once with `arguments`, before the fork, and
+    returns the function that each process calls. None waits more than `timeout` seconds for another. With
+    `wiring`, the processes talk on that network.
     """
     if not hasattr(os, "fork"):
         raise InputError("processes cannot be started on this system; use torchrun")

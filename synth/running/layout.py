@@ -22,6 +22,7 @@ def members(problem: Problem) -> Ints:
 
 
 def require_processes(problem: Problem, processes: int) -> None:
+    """Raise `InputError` unless there are as many `processes` as `problem` has ranks."""
     if processes != problem.groups.size:
         raise InputError(f"the schedule has {problem.groups.size} ranks, and there are {processes} processes")
 
@@ -32,18 +33,24 @@ def team(problem: Problem, process: int) -> list[int]:
     return np.searchsorted(nodes, problem.groups[problem.group_of[nodes[process]]]).tolist()
 
 
+def _dealt(rows: int, blocks: int) -> list[int]:
+    """`rows` cut into so many `blocks` as by `torch.tensor_split`: the first ones take the remainder."""
+    each, remainder = divmod(rows, blocks)
+    return [each + 1] * remainder + [each] * (blocks - remainder)
+
+
 def _block_rows(problem: Problem, rows: int) -> list[int]:
-    """The rows in each block, where every rank gives `rows`. They are dealt as `torch.tensor_split` does."""
+    """The rows in each block, where every rank gives `rows`."""
     pattern, n = problem.pattern, problem.n
     if pattern.held_by is Who.COLUMN or pattern.buffer_blocks == 1:
         return [rows] * pattern.block_count
-    return [rows // n + (block < rows % n) for block in range(n)] * (pattern.block_count // n)
+    return _dealt(rows, n) * (pattern.block_count // n)
 
 
 def rows_of_blocks(
     problem: Problem, position: int, given: int, row_bytes: int, splits: Splits | None
 ) -> list[int]:
-    """The rows in each block, where this position gives `given` rows."""
+    """The rows in each block, where `position` gives `given` rows of `row_bytes`. `splits` is the user's."""
     if problem.listed:
         return _listed_rows(problem, problem.listed, position, given, row_bytes, splits)
     if problem.sizes is None:
@@ -64,8 +71,7 @@ def _listed_rows(
     """Gather, scatter and sendrecv take their lengths from the tensor, unless there are `splits`."""
     kind, held = problem.collective, pattern.holders.blocks_of(position)
     if splits is None and not (kind.takes_sizes or kind is Listed.PATTERN):
-        each, more = divmod(given, len(pattern)) if kind is Listed.SCATTER else (given, 0)
-        return [each + (block < more) for block in range(len(pattern))]
+        return _dealt(given, len(pattern)) if kind is Listed.SCATTER else [given] * len(pattern)
     if splits is None and (not row_bytes or np.any(pattern.lengths % row_bytes)):
         raise InputError(f"the schedule's sizes are not whole rows of {row_bytes} bytes: give splits")
     rows = _whole_rows(pattern.lengths / row_bytes if splits is None else splits, (len(pattern),))
@@ -94,7 +100,7 @@ def direct_pairs(pattern: BlockPattern) -> tuple[Ints, Ints, Ints]:
     """The block, holder and wanter of each direct send, in order of blocks. A holder serves itself."""
     holders, wanters = pattern.holders, pattern.wanters
     counts = np.where(pattern.sums, holders.counts, 1)[wanters.block]
-    turn = np.arange(len(counts)) % holders.counts[wanters.block] * ~pattern.sums[wanters.block]
+    turn = np.where(pattern.sums[wanters.block], 0, np.arange(len(counts)) % holders.counts[wanters.block])
     holder, block, wanter = (
         holders.members[spans(holders.start[wanters.block] + turn, counts)],
         wanters.block.repeat(counts),
@@ -132,15 +138,16 @@ class TensorLayout:
 
     def spans(self, ranges: Iterable[Sequence[int]], segment: int) -> list[Span]:
         """A segment's elements in ranges of chunks, as spans that are not empty and lie within one block."""
-        found, slices = [], self._slices
+        elements, slices = [], self._slices
         for first, last in ranges:
             for block in range(first // slices, (last - 1) // slices + 1):
                 start, stop = (
                     self._element(block, segment * slices + min(max(chunk - block * slices, 0), slices))
                     for chunk in (first, last)
                 )
-                found += [(start, stop)] * (start < stop)
-        return found
+                if start < stop:
+                    elements.append((start, stop))
+        return elements
 
     def given(self, position: int) -> Span:
         """What a position brings. In a broadcast that is only room for the result, but at the root."""

@@ -29,7 +29,10 @@ def direct_sends(
     held: dict[int, torch.Tensor],
     like: torch.Tensor,
 ) -> tuple[Callable[[], Any], ...]:
-    """As three functions, which restore the input, send it, and give the result."""
+    """The direct sends of the `held` blocks as three functions: restore the input, send, give the result.
+
+    Block b has `rows[b]` elements of `like`'s type, and `processes[p]` plays position p of the `pattern`.
+    """
     position = processes.index(dist.get_rank())
     parts: dict[int, list[torch.Tensor]] = {
         block: [] for block in pattern.wanters.blocks_of(position).tolist()
@@ -55,7 +58,7 @@ def direct_sends(
             request.wait()
 
     return (
-        bool,
+        lambda: None,
         call,
-        lambda: torch.cat([like.new_empty(0), *(torch.stack(one).sum(0) for one in parts.values())]),
+        lambda: torch.cat([like.new_empty(0), *(torch.stack(addends).sum(0) for addends in parts.values())]),
     )

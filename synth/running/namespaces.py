@@ -137,8 +137,8 @@ def _mac(node: int) -> str:
 
 
 def _program(name: str, package: str = "iproute2") -> str:
-    if found := shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])):
-        return found
+    if path := shutil.which(name, path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin", "/sbin"])):
+        return path
     raise InputError(f"emulating a network needs the program {name}: install the package {package}")
 
 

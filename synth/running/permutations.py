@@ -37,19 +37,11 @@ class Permutations(NamedTuple):
     results: Ints
 
 
-<<<<<<< HEAD
-def permutations(schedule: Schedule) -> Permutations:
-    """The rounds of a valid schedule with equal blocks. Device i is the i-th of its ranks, by node number."""
-    problem, nodes = schedule.problem, members(schedule.problem)
-    layout = TensorLayout(problem.pattern, schedule.slices, [schedule.slices] * problem.pattern.block_count)
-    positions = problem.position_of[nodes].tolist()
-=======
 def permutations(schedule: Schedule, nodes: Sequence[int]) -> Permutations:
     """The rounds of a valid schedule with equal blocks. Device i plays `nodes[i]`, in whole groups."""
     problem, device_of = schedule.problem, {node: device for device, node in enumerate(nodes)}
-    layout = TensorLayout(problem.pattern, schedule.slices, [schedule.slices] * problem.pattern.blocks)
+    layout = TensorLayout(problem.pattern, schedule.slices, [schedule.slices] * problem.pattern.block_count)
     positions = problem.position_of[list(nodes)].tolist()
->>>>>>> dd96d49 (Make execute_jax a true replacement for psum and its kin)
     row_of = [{chunk: row for row, chunk in enumerate(range(*layout.given(p)))} for p in positions]
     steps: list[list[Message]] = [[] for _ in range(len(schedule))]
     for group in problem.groups[np.unique(problem.group_of[list(nodes)])]:

@@ -85,8 +85,9 @@ def compile_rank(
     alone: int,
     exits: Exits,
 ) -> RankProgram:
-    """The program of one position.
+    """The program of `position` for its messages in `steps`, with its data laid out as in `layout`.
 
+    `summed` says that every rank adds to every block, and `exits` how its routes to its peers begin.
     A span of `alone` elements or more is a message of its own, and needs no copy. The shorter spans that go
     to one peer in one step are packed together. The layout's segments take turns within each step, so that a
     link carries one while the rank works on another.
@@ -125,10 +126,11 @@ def _parcels(
         spans[reduces, sender, receiver] += layout.spans(ranges, segment)
     outgoing, incoming = [], []
     queued: Counter[int] = Counter()
-    for (reduces, sender, receiver), found in sorted(spans.items()):
-        found.sort()
-        short = [span for span in found if span[1] - span[0] < alone]
-        for packed in [[span] for span in found if span[1] - span[0] >= alone] + [short] * bool(short):
+    for (reduces, sender, receiver), moved in sorted(spans.items()):
+        moved.sort()
+        short = [(start, stop) for start, stop in moved if stop - start < alone]
+        long = [[(start, stop)] for start, stop in moved if stop - start >= alone]
+        for packed in [*long, short] if short else long:
             tags[sender, receiver] += 1
             if sender == position:
                 outgoing.append(_Parcel(receiver, tags[sender, receiver], reduces, packed))

@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 def redistribute(
     schedule: Schedule, resharding: Resharding, local: Tensor, *, group: ProcessGroup | None = None
 ) -> Tensor | None:
-    """This rank's part of the tensor in the target layout, given its `local` part in the source layout.
+    """This rank's part of a tensor in `resharding`'s target layout, given its `local` part in the source's.
 
+    `schedule` must have been made for `resharding`.
     Every process of `group` must call this, and process i is the i-th of the schedule's ranks. A rank outside
     the source's mesh gives any tensor of the right type and device, and one outside the target's gets None.
     """
@@ -69,7 +70,7 @@ def _require_same_blocks(schedule: Schedule, resharding: Resharding) -> None:
 
 
 def _shape(part: tuple[slice, ...]) -> tuple[int, ...]:
-    return tuple(one.stop - one.start for one in part)
+    return tuple(side.stop - side.start for side in part)
 
 
 def _parts(
@@ -79,5 +80,5 @@ def _parts(
     if own is not None:
         for box in resharding.boxes[ends.blocks_of(resharding.ranks.index(rank))].tolist():
             yield tuple(
-                slice(low - one.start, high - one.start) for (low, high), one in zip(box, own, strict=True)
+                slice(low - side.start, high - side.start) for (low, high), side in zip(box, own, strict=True)
             )

@@ -6,7 +6,6 @@ on processes that `launcher` starts, and `emulation` and `namespaces` give those
 
 import os
 from dataclasses import replace
-from importlib.util import find_spec
 
 from synth.checks.verification import valid_schedule
 from synth.model.schedule import Schedule
@@ -14,6 +13,7 @@ from synth.running.launcher import RankFailed, launch
 from synth.running.layout import members
 from synth.running.namespaces import unshare_command
 from synth.running.results import Run
+from synth.running.versions import require_tested
 from topologies.support.errors import InputError, quoted
 from topologies.support.files import FilePath
 from topologies.support.units import Quantity, format_size, parse_size, parse_time
@@ -21,9 +21,8 @@ from topologies.support.units import Quantity, format_size, parse_size, parse_ti
 MAX_PROCESSES = 128
 USUAL_SIZE = 4e6
 EMULATED_SIZE = 8e6
-_COPIES = (
-    8  # of the buffer in one process: the input, scratch memory, and the copies and results of both calls
-)
+# Copies of the buffer in a process: the input, scratch memory, and the inputs and results of both calls.
+_COPIES = 8
 _TRIAL = "synth.running.trial:prepared"
 
 
@@ -36,10 +35,11 @@ def run(
     emulate: bool = False,
     slowdown: float | None = None,
 ) -> Run:
-    """Execute a schedule on random data, a process for each rank, and compare with PyTorch's collective.
+    """Execute `schedule` on random data, a process for each rank, and compare with PyTorch's collective.
 
-    Under torchrun every process calls this. Otherwise the processes are started here, on loopback.
-    `size` defaults to the schedule's, up to 4 MB. No process waits longer than `timeout` for another.
+    Under torchrun every process calls this, and joins with PyTorch's `backend`. Otherwise the processes are
+    started here, with gloo on loopback. `size` is the buffer's bytes: by default the schedule's, up to 4 MB.
+    No process waits longer than `timeout` seconds for another.
 
     With `emulate`, they talk on a copy of the schedule's network that is built from Linux network namespaces,
     and `size` defaults to 8 MB. Its links are `slowdown` times slower: by default, enough for this machine.
@@ -49,8 +49,7 @@ def run(
     usual = EMULATED_SIZE if emulate else min(problem.size, USUAL_SIZE)
     size = usual if size is None else parse_size(size)
     timeout = min(parse_time(timeout, "timeout", zero=False), 1e6)
-    if find_spec("torch") is None:
-        raise InputError("running a schedule needs PyTorch: install the extra, collective-synth[torch]")
+    require_tested("torch")
     if slowdown is not None and not emulate:
         raise InputError("slowdown is for an emulated network: give --emulate too")
     if emulate and under_torchrun():
@@ -90,6 +89,7 @@ def _emulated(schedule: Schedule, size: float, timeout: float, slowdown: float |
 
 
 def under_torchrun() -> bool:
+    """Whether the environment describes a job that this process is a rank of."""
     return all(name in os.environ for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"))
 
 

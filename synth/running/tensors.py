@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 from synth.checks.verification import valid_schedule
 from synth.model.schedule import Schedule
 from synth.running.layout import Splits, require_processes
+from synth.running.versions import require_tested
 from topologies.support.errors import InputError
 from topologies.support.files import FilePath
 
@@ -15,9 +16,10 @@ if TYPE_CHECKING:
     from torch import Tensor
     from torch.distributed import ProcessGroup
 
-    from synth.running.executor import Executor, WorkQueue
+    from synth.running.call_queue import CallQueue
+    from synth.running.executor import Executor
 
-_GROUPS: WeakKeyDictionary[Any, tuple[WorkQueue, WeakKeyDictionary[Schedule, Executor]]] = WeakKeyDictionary()
+_EXECUTORS: WeakKeyDictionary[CallQueue, WeakKeyDictionary[Schedule, Executor]] = WeakKeyDictionary()
 
 
 def execute(
@@ -30,7 +32,7 @@ def execute(
     out: Tensor | None = None,
     async_op: bool = False,
 ) -> Any:
-    """The collective's result on `tensor`. Every process of `group` must call this.
+    """The result of the collective of `schedule` on `tensor`. Every process of `group` must call this.
 
     Process i is the i-th of the schedule's ranks, in the network's order. All give the same type and shape,
     of any length: blocks are cut along the first dimension as by `torch.tensor_split`, and joined along it.
@@ -45,33 +47,31 @@ def execute(
 
     A `Schedule` is verified on its first use and prepared once for each shape. A file is read each time.
     """
-    import torch.distributed as dist
-
-    if not dist.is_initialized():
-        raise InputError("call torch.distributed.init_process_group before executing a schedule")
-    group = group or dist.group.WORLD
-    queue, executor = _executor(schedule, group, tensor)
-    call = executor.bind(group, queue, tensor, out, str(getattr(op, "name", op)).lower(), splits)
-    if async_op:
-        return queue.start(call, tensor.device)
-    queue.drain()
-    return call()
-
-
-def _executor(given: Schedule | FilePath, group: ProcessGroup, like: Tensor) -> tuple[WorkQueue, Executor]:
+    require_tested("torch")
     import torch
     import torch.distributed as dist
 
-    from synth.running.executor import Executor, WorkQueue
+    from synth.running.backend.calls import awaited
+    from synth.running.call_queue import queue_of
+    from synth.running.executor import Executor
 
-    if group not in _GROUPS:
-        _GROUPS[group] = WorkQueue(), WeakKeyDictionary()
-    queue, executors = _GROUPS[group]
-    if isinstance(given, Schedule) and given in executors:
-        return queue, executors[given]
-    schedule, _ = valid_schedule(given)
-    require_processes(schedule.problem, dist.get_world_size(group))
-    # With NCCL, every process must join a group's first call, and a step may leave some out.
-    dist.all_reduce(torch.zeros(1, device=like.device), group=group)
-    executors[schedule] = Executor.of_process(schedule.unfolded("a run"), dist.get_rank(group))
-    return queue, executors[schedule]
+    if not dist.is_initialized():
+        raise InputError("call torch.distributed.init_process_group before executing a schedule")
+    group, tensor, out = group or dist.group.WORLD, awaited(tensor), awaited(out)
+    queue, transport = queue_of(group, tensor.device), group._get_backend(tensor.device)
+    if not tensor.is_cpu:
+        queue.drain()  # the program's own NCCL calls could overtake one that is left to the worker thread
+    executors = _EXECUTORS.setdefault(queue, WeakKeyDictionary())
+    if not isinstance(schedule, Schedule) or schedule not in executors:
+        schedule, _ = valid_schedule(schedule)
+        require_processes(schedule.problem, dist.get_world_size(group))
+        if not tensor.is_cpu:  # every process must join NCCL's first call, and a step may leave some out
+            group.allreduce([tensor.new_zeros(1, dtype=torch.uint8)]).wait()
+        executors[schedule] = Executor.of_process(schedule.unfolded("a run"), dist.get_rank(group))
+    operation = str(getattr(op, "name", op)).lower()
+    result, call = executors[schedule].bind(transport, queue, tensor, out, operation, splits)
+    if not async_op:
+        queue.run(call)
+        return result
+    work = queue.start(call, [result], [tensor], blocks=tensor.is_cpu)
+    return work.get_future().then(lambda ended: ended.wait()[0])

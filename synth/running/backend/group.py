@@ -1,19 +1,22 @@
-"""The process group of the backend "synth". Whatever it does not override goes to the wrapped library."""
+"""The process group of the backend "synth". It wraps the library: gloo, and NCCL for CUDA tensors."""
 
 from __future__ import annotations
 
-import pickle
-import time
 from collections.abc import Callable
-from functools import partial
+from datetime import timedelta
+from functools import partial, partialmethod
 from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
 
-from synth.running.backend.schedules import LOG, CallKind
-from synth.running.executor import OPERATIONS, Executor, WorkQueue
+from synth.running.backend.calls import SCHEDULED_METHODS, Call, awaited, schedulable, tensors_in
+from synth.running.backend.choice import from_first_rank, quickest
+from synth.running.backend.schedules import CallKind
+from synth.running.call_queue import CallQueue, is_capturing, queue_of, queues_of
+from synth.running.executor import Executor
+from synth.running.work import IssuedWork
+from topologies.network import Network
 from topologies.support.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,229 +24,211 @@ if TYPE_CHECKING:
 
 NAME = "synth"
 
-_FLOATS = torch.float16, torch.bfloat16, torch.float32, torch.float64
-_TRIALS = 4
-_TRIAL_SECONDS = 1.0  # after so long, no further trial is started
-_GAIN = 0.97  # a schedule must take less than this part of the library's time
-
-LibraryCall = Callable[[Tensor, Tensor], Any]
-"""The library's own form of a collective, from an output and an input to a `Work`."""
+_LIBRARY_METHODS = (
+    "allgather",
+    "allgather_coalesced",
+    "allreduce_coalesced",
+    "alltoall",
+    "barrier",
+    "gather",
+    "gather_into_tensor",
+    "gather_single",
+    "reduce",
+    "reduce_scatter",
+    "scatter",
+)
+_POINT_TO_POINT_METHODS = "send", "recv", "recv_anysource"
 
 
 def device_types() -> list[str]:
+    """The kinds of device whose tensors the backend takes."""
     return ["cpu", "cuda"] if dist.is_nccl_available() and torch.cuda.is_available() else ["cpu"]
 
 
-class _ScheduledWork(dist.Work):
-    """PyTorch's handle of a call. Its own wrapper of a future does not raise errors in `wait`."""
+def _with_every_call(group: type[SynthGroup]) -> type[SynthGroup]:
+    """Override each method that communicates, so that none overtakes a call that is still queued.
 
-    def __init__(self, future: torch.futures.Future) -> None:
-        super().__init__()
-        self._future = future
-
-    def wait(self, timeout: object = None) -> bool:
-        self._future.wait()
-        return True
-
-    def is_completed(self) -> bool:
-        return self._future.done()
-
-    def get_future(self) -> torch.futures.Future:
-        return self._future.then(torch.futures.Future.wait)  # only so does C++ code, as in DDP, see an error
+    Without an override, PyTorch would also call the library while it holds the GIL (PyProcessGroup.hpp). That
+    deadlocks with a thread of gloo's that frees a tensor, and so waits for the GIL, under its queue's lock.
+    """
+    for method in (*SCHEDULED_METHODS, *_LIBRARY_METHODS, *_POINT_TO_POINT_METHODS):
+        if hasattr(dist.ProcessGroup, method):
+            setattr(group, method, partialmethod(group._call, method))
+    return group
 
 
-def _forwarded(name: str) -> Callable[..., Any]:
-    return lambda group, *args, **keywords: getattr(group._library, name)(*args, **keywords)
-
-
+@_with_every_call
 class SynthGroup(dist.ProcessGroup):
-    """All ranks see the same calls in the same order, so they take each decision alike."""
+    """All ranks make the same collective calls in the same order, so they take each decision alike.
 
-    # Without these, PyTorch would call the library while it holds the GIL (see PyProcessGroup.hpp). That
-    # deadlocks with a worker of gloo's that frees a tensor, and so waits for the GIL, under its queue's lock.
-    allgather = _forwarded("allgather")
-    allreduce_coalesced = _forwarded("allreduce_coalesced")
-    reduce_scatter = _forwarded("reduce_scatter")
-    send = _forwarded("send")
-    recv = _forwarded("recv")
+    `options` are those that PyTorch gives to a backend, and `nccl_options` the user's `pg_options`.
+    """
 
     def __init__(self, backend: TorchBackend, options: Any, nccl_options: Any = None) -> None:
         rank, size = options.group_rank, options.group_size
         super().__init__(rank, size)
-        self._backend, self._network = backend, backend.network
+        self._backend = backend
         self._global_ranks = options.global_ranks_in_group or list(range(size))
-        ranks, processes = len(self._network.ranks), max(self._global_ranks) + 1
+        ranks, processes = len(backend.network.ranks), max(self._global_ranks) + 1
         if processes > ranks or (processes < ranks and not options.global_ranks_in_group):
             raise InputError(f"the network has {ranks} ranks, and there are {processes} processes")
         self._library = dist.ProcessGroup(options.store, rank, size)
-        for device in device_types():
-            store = dist.PrefixStore(f"{device}/", options.store)
-            if device == "cpu":
-                kind, wrapped = (
-                    self.BackendType.GLOO,
-                    dist.ProcessGroupGloo(store, rank, size, options.timeout),
-                )
-            else:
-                nccl_options = nccl_options or dist.ProcessGroupNCCL.Options()
-                nccl_options._timeout = options.timeout
-                kind, wrapped = self.BackendType.NCCL, dist.ProcessGroupNCCL(store, rank, size, nccl_options)
+        for device_type in device_types():
+            backend_type, wrapped = _library_backend(device_type, options, nccl_options)
             for group in self, self._library:
-                group._register_backend(torch.device(device), kind, wrapped)
-                group._set_default_backend(kind)
-        self._queue = WorkQueue()
-        self._executors: dict[tuple[CallKind, str], Executor | None] = {}
+                group._register_backend(torch.device(device_type), backend_type, wrapped)
+                group._set_default_backend(backend_type)
+        # What serves each kind of call, by network and type of device. None stands for the library.
+        self._executors: dict[tuple[Network, str, CallKind], Executor | None] = {}
+        self._batch: list[Callable[[], object]] | None = None  # the calls since `_start_coalescing`
 
     def getBackendName(self) -> str:
         return NAME
 
-    def allreduce(self, tensors: Any, *args: Any, **keywords: Any) -> Any:
-        def library(out: Tensor, _: Tensor) -> Any:
-            return self._library.allreduce([out], opts)
+    def get_group_store(self) -> dist.Store:
+        return self._library.get_group_store()
 
-        opts = _is_single(tensors) and _options(dist.AllreduceOptions, *args, *keywords.values())
-        found = opts and self._try("allreduce", tensors[0], tensors[0], library, op=opts.reduceOp)
-        return found or self._library.allreduce(tensors, *args, **keywords)
-
-    def broadcast(self, tensors: Any, *args: Any, **keywords: Any) -> Any:
-        def library(out: Tensor, _: Tensor) -> Any:
-            return self._library.broadcast([out], opts)
-
-        opts = _is_single(tensors) and _options(dist.BroadcastOptions, *args, *keywords.values())
-        found = opts and self._try("broadcast", tensors[0], tensors[0], library, root=opts.rootRank)
-        return found or self._library.broadcast(tensors, *args, **keywords)
-
-    def all_gather_single(self, output: Tensor, tensor: Tensor, *opts: Any) -> Any:
-        def library(out: Tensor, given: Tensor) -> Any:
-            return self._library.all_gather_single(out, given, *opts)
-
-        return self._try("allgather", output, tensor, library) or library(output, tensor)
-
-    def reduce_scatter_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Any:
-        opts = opts or dist.ReduceScatterOptions()
-
-        def library(out: Tensor, given: Tensor) -> Any:
-            return self._library.reduce_scatter_single(out, given, opts)
-
-        return self._try("reducescatter", output, tensor, library, op=opts.reduceOp) or library(
-            output, tensor
-        )
-
-    def all_to_all_single(self, output: Tensor, tensor: Tensor, received: Any, sent: Any, *opts: Any) -> Any:
-        def library(out: Tensor, given: Tensor) -> Any:
-            return self._library.all_to_all_single(out, given, received, sent, *opts)
-
-        return (not (received or sent) and self._try("alltoall", output, tensor, library)) or library(
-            output, tensor
-        )
-
-    def all_gather_single_coalesced(self, outputs: Any, tensors: Any, *opts: Any) -> Any:
-        """DTensor's calls come this way, with one tensor."""
-        if _is_single(tensors):
-            return self.all_gather_single(*outputs, *tensors, *opts)
-        return self._library.all_gather_single_coalesced(outputs, tensors, *opts)
-
-    def reduce_scatter_single_coalesced(self, outputs: Any, tensors: Any, *opts: Any) -> Any:
-        if _is_single(tensors):
-            return self.reduce_scatter_single(*outputs, *tensors, *opts)
-        return self._library.reduce_scatter_single_coalesced(outputs, tensors, *opts)
-
-    def barrier(self, *args: Any, **keywords: Any) -> Any:
-        self._queue.drain()  # as gloo's own barrier waits for the calls before it
-        return self._library.barrier(*args, **keywords)
+    def monitored_barrier(self, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
+        queue_of(self, torch.device("cpu")).drain(timeout.total_seconds() if timeout else None)
+        self._library.monitored_barrier(timeout, wait_all_ranks=wait_all_ranks)
 
     def shutdown(self) -> None:
-        self._queue.drain()
+        for queue in queues_of(self).values():
+            queue.drain()
         self._library.shutdown()
 
-    def _try(
-        self,
-        collective: str,
-        output: Tensor,
-        tensor: Tensor,
-        library: LibraryCall,
-        op: Any = None,
-        root: int = 0,
-    ) -> _ScheduledWork | None:
-        """Start the call with a schedule, unless it is one for the library."""
-        name = "sum" if op is None else _operation(op, tensor.dtype)
-        if name is None or tensor.layout != torch.strided or self.size() == 1:
-            return None
-        size = max(output.nbytes, tensor.nbytes)
-        if size < self._backend.min_size or (collective == "alltoall" and len(tensor) % self.size()):
-            return None
-        if self._network is not self._backend.network:
-            self._network, self._executors = self._backend.network, {}
-        key = CallKind.of(collective, size, root), tensor.device.type
-        if key not in self._executors:
-            self._executors[key] = self._choose(key[0], output, tensor, library)
-        if (executor := self._executors[key]) is None:
-            return None
-        # The library's calls leave autograd's version counters alone, and so does writing to `data`.
-        call = executor.bind(self._library, self._queue, tensor.data.reshape(-1), output.data, name)
-        self._backend.scheduled[collective] += 1
-        return _ScheduledWork(self._queue.start(lambda: [call()], tensor.device))
+    def _start_coalescing(self, device: torch.device) -> None:
+        """A batch is issued whole at its end, because NCCL needs all of it on one thread."""
+        self._batch = []
 
-    def _choose(
-        self, kind: CallKind, output: Tensor, tensor: Tensor, library: LibraryCall
-    ) -> Executor | None:
-        """The group's first rank finds the schedules and sends them to the others, so all have the same."""
-        self._queue.drain()
-        network = self._network
-        ranks = [network.ids[node] for node in network.ranks[self._global_ranks]]
-        find = partial(self._backend.cache.schedules, network, ranks, kind, self._backend.measure)
-        executors: list[Executor] = [
-            Executor(schedule, schedule.problem.groups[0, self.rank()], list(range(self.size())))
-            for schedule in self._from_first(find)
+    def _end_coalescing(self, device: torch.device) -> dist.Work:
+        calls, self._batch, queue = self._batch or [], None, queue_of(self, device)
+
+        def issue() -> dist.Work:
+            self._library._start_coalescing(device)
+            for call in calls:
+                call()
+            return self._library._end_coalescing(device) or IssuedWork([], queue.device)
+
+        return issue() if is_capturing(device) else queue.start_library_call(issue, [])
+
+    start_coalescing, end_coalescing = _start_coalescing, _end_coalescing  # as C++ code calls them
+
+    def _call(self, method: str, /, *arguments: Any, **keywords: Any) -> dist.Work | None:
+        """Make a call of `ProcessGroup`'s `method`, on a schedule or with the library."""
+        positional, keywords = awaited(arguments), {key: awaited(value) for key, value in keywords.items()}
+        library_call = partial(getattr(self._library, method), *positional, **keywords)
+        if self._batch is not None:
+            self._batch.append(library_call)
+            return None
+        given = [*positional, *keywords.values()]
+        options = next((argument for argument in given if hasattr(argument, "asyncOp")), None)
+        device = _device_of(given, options)
+        if device.type not in ("cpu", "cuda") or is_capturing(device):
+            return library_call()
+        queue, outputs = queue_of(self, device), list(tensors_in(given[:1]))
+        if method in _POINT_TO_POINT_METHODS and (device.type == "cpu" or not queue.busy):
+            return library_call()  # gloo matches these by tag, so they may overtake collectives
+        synchronous = options is not None and not options.asyncOp
+        call = schedulable(method, given, self.size()) if keywords.keys() <= {"opts"} else None
+        if call is None or self._goes_to_library(call):
+            return queue.run(library_call) if synchronous else queue.start_library_call(library_call, outputs)
+        network = self._backend.network
+
+        def issue() -> dist.Work | None:
+            if (key := (network, device.type, call.kind)) not in self._executors:
+                self._executors[key] = self._choose(network, call, queue)
+            if (executor := self._executors[key]) is None:
+                return library_call()
+            self._backend.scheduled[call.collective] += 1
+            self._execute(executor, call, queue)
+            return IssuedWork([call.output], device)
+
+        if synchronous:
+            return queue.run(issue)
+        blocks = device.type == "cpu" or (network, device.type, call.kind) not in self._executors
+        return queue.start(issue, outputs, [call.input], blocks)
+
+    def _goes_to_library(self, call: Call) -> bool:
+        """Whether that is known already, without asking the other ranks."""
+        if self.size() == 1 or call.size < self._backend.min_size:
+            return True
+        key = self._backend.network, call.input.device.type, call.kind
+        return key in self._executors and self._executors[key] is None
+
+    def _execute(self, executor: Executor, call: Call, queue: CallQueue) -> None:
+        transport = self._library._get_backend(queue.device)
+        if transport.supports_coalescing:
+            _wait_for_library_stream(transport, self.rank(), queue.device)
+        # The library's calls leave autograd's version counters alone, and so does writing to `data`.
+        _, run = executor.bind(transport, queue, call.input.data.reshape(-1), call.output.data, call.op)
+        run()
+
+    def _choose(self, network: Network, call: Call, queue: CallQueue) -> Executor | None:
+        """This rank's part of the schedule for calls like `call`, or None if they go to the library."""
+        backend, ranks = self._backend, [network.ids[node] for node in network.ranks[self._global_ranks]]
+        find = partial(backend.cache.schedules, network, ranks, call.kind, backend.measure)
+        executors = [
+            Executor(
+                schedule.unfolded("a run"), schedule.problem.groups[0, self.rank()], list(range(self.size()))
+            )
+            for schedule in from_first_rank(self._library, queue.device, find)
         ]
         if not executors:
             return None
-        # With NCCL, every rank must join a group's first call, and a step may leave some out.
-        self._library.allreduce([torch.zeros(1, device=tensor.device)]).wait()
-        if not self._backend.measure:
+        if not backend.measure:
             return executors[0]
-        out, given = output.data.new_zeros(output.shape), tensor.data.new_zeros(tensor.shape)
-        calls = [one.bind(self._library, self._queue, given.view(-1), out) for one in executors]
-        calls.append(lambda: library(out, given).wait())
-        trials: list[list[float]] = []
-        while len(trials) < _TRIALS and sum(map(sum, trials)) < _TRIAL_SECONDS:
-            trials.append([self._seconds(call, out) for call in calls])
-        *ours, library_seconds = map(min, zip(*trials, strict=True))
-        LOG.info("%s takes %.3g s, and %.3g s with the library", kind, min(ours), library_seconds)
-        return executors[ours.index(min(ours))] if min(ours) < _GAIN * library_seconds else None
+        output = call.output.data.new_zeros(call.output.numel())
+        given = output if call.input is call.output else output.new_zeros(call.input.numel())
+        trial = call._replace(output=output, input=given)
+        scheduled = [partial(self._execute, executor, trial, queue) for executor in executors]
+        best = quickest(self._library, queue.device, call.kind, scheduled, partial(self._by_library, trial))
+        return None if best is None else executors[best]
 
-    def _from_first(self, find: Callable[[], Any]) -> Any:
-        content = bytearray(pickle.dumps(find()) if self.rank() == 0 else b"")
-        length = torch.tensor(len(content), device="cpu")
-        self._library.broadcast([length]).wait()
-        content = content or bytearray(int(length))
-        self._library.broadcast([torch.frombuffer(content, dtype=torch.uint8)]).wait()
-        return pickle.loads(content)
-
-    def _seconds(self, call: Callable[[], object], like: Tensor) -> float:
-        """The slowest rank's time."""
-        seconds = torch.zeros(1, device="cpu")
-        self._library.allreduce([seconds]).wait()
-        start = time.perf_counter()
-        call()
-        if like.is_cuda:
-            torch.cuda.synchronize(like.device)
-        self._library.allreduce(seconds.fill_(time.perf_counter() - start), dist.ReduceOp.MAX).wait()
-        return seconds.item()
+    def _by_library(self, call: Call) -> None:
+        """Carry out a trial `call` with the library. Any reduction stands for them all."""
+        if call.collective == "allreduce":
+            work = self._library.allreduce([call.output])
+        elif call.collective == "broadcast":
+            work = self._library.broadcast(call.output, call.root)
+        elif call.collective == "allgather":
+            work = self._library._allgather_base(call.output, call.input)
+        elif call.collective == "reducescatter":
+            work = self._library._reduce_scatter_base(call.output, call.input)
+        else:
+            work = self._library.alltoall_base(call.output, call.input, [], [])
+        work.wait()
 
 
-def _is_single(tensors: object) -> bool:
-    return isinstance(tensors, list) and len(tensors) == 1
+def _library_backend(device_type: str, options: Any, nccl_options: Any) -> tuple[Any, Any]:
+    """The type and the object of the library's backend for tensors of `device_type`."""
+    store = dist.PrefixStore(f"{device_type}/", options.store)
+    rank, size = options.group_rank, options.group_size
+    if device_type == "cpu":
+        return dist.ProcessGroup.BackendType.GLOO, dist.ProcessGroupGloo(store, rank, size, options.timeout)
+    nccl_options = nccl_options or dist.ProcessGroupNCCL.Options()
+    nccl_options._timeout = options.timeout
+    nccl_options.global_ranks_in_group, nccl_options.group_name = (
+        options.global_ranks_in_group,
+        options.group_id,
+    )
+    return dist.ProcessGroup.BackendType.NCCL, dist.ProcessGroupNCCL(store, rank, size, nccl_options)
 
 
-def _options(kind: type, *given: Any) -> Any:
-    """The options of a call in its usual form. The other forms are left to the library."""
-    if not given:
-        return kind()
-    return given[0] if len(given) == 1 and isinstance(given[0], kind) else None
+def _device_of(arguments: list[Any], options: Any) -> torch.device:
+    """Where a call runs. A barrier has no tensor, and takes the device in its `options`, or the default."""
+    for tensor in tensors_in(arguments):
+        return tensor.device
+    return getattr(options, "device", None) or torch.device(device_types()[-1])
 
 
-def _operation(op: Any, dtype: torch.dtype) -> str | None:
-    """The executor's name for a reduction, if it has one for this type."""
-    name = op.op.name.lower()
-    whole = dtype in (torch.int32, torch.int64) and name != "avg"
-    return name if name in OPERATIONS and (dtype in _FLOATS or whole) else None
+def _wait_for_library_stream(transport: Any, rank: int, device: torch.device) -> None:
+    """Make the current stream wait for NCCL's, by a message from `rank` to itself.
+
+    NCCL runs a group's calls in order, so a program may pass the result of one to the next without waiting.
+    """
+    sent, received = torch.empty(2, 1, device=device)
+    transport._start_coalescing()
+    transport.send([sent], rank, 0)
+    transport.recv([received], rank, 0)
+    transport._end_coalescing().wait()

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import partial
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from synth.running.backend.schedules import ScheduleCache
+from synth.running.versions import require_tested
 from topologies import load
 from topologies.network import Network
 from topologies.support.errors import InputError, quoted
@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class TorchBackend:
-    """The registered backend, with its current `network`. `scheduled` counts the calls that it has run."""
+    """The registered backend: its current `network`, and its settings `min_size` (bytes) and `measure`.
+
+    `scheduled` counts, for each collective, the calls that have run on a schedule.
+    """
 
     network: Network
     min_size: float
@@ -35,14 +38,14 @@ class TorchBackend:
     def report(self, failure: Failure | None = None) -> None:
         """Switch all ranks to schedules for the damaged network. Every rank calls this, between iterations.
 
-        A rank that knows of no failure passes none, and a failure that several report counts once. If a rank
+        A rank that knows of no `failure` passes none, and one that several report counts once. If a rank
         is lost or cut off, all raise `InputError` and keep their schedules.
         """
         import torch.distributed as dist
 
         reports: list[Failure | None] = [None] * dist.get_world_size()
         dist.all_gather_object(reports, failure)
-        known = [one for one in reports if one is not None]
+        known = [report for report in reports if report is not None]
         if not known:
             return
         network = _union(known).apply(self.network)
@@ -59,19 +62,18 @@ def _union(reports: list[Failure]) -> Failure:
     """Each fault once, however its ends were ordered. A slow link keeps the least that was reported."""
     lanes: Counter[tuple[str, str]] = Counter()
     speeds: dict[tuple[str, str], float] = {}
-    for one in reports:
-        if not hasattr(one, "apply"):
+    nodes: list[str] = []
+    for report in reports:
+        if not hasattr(report, "apply"):
             raise InputError(
-                f"failure: {quoted(one)} is not a Failure, such as Failure(links=[('r0', 'r1')])"
+                f"failure: {quoted(report)} is not a Failure, such as Failure(links=[('r0', 'r1')])"
             )
-        lanes |= Counter((min(link), max(link)) for link in one.links)
-        for a, b, fraction in one.slow:
+        lanes |= Counter((min(link), max(link)) for link in report.links)
+        nodes += report.nodes
+        for a, b, fraction in report.slow:
             cable = min(a, b), max(a, b)
             speeds[cable] = min(fraction, speeds.get(cable, fraction))
-    slow, nodes = (
-        [(*cable, kept) for cable, kept in speeds.items()],
-        [node for one in reports for node in one.nodes],
-    )
+    slow = [(*cable, fraction) for cable, fraction in speeds.items()]
     return replace(reports[0], links=list(lanes.elements()), slow=slow, nodes=nodes)
 
 
@@ -84,12 +86,12 @@ def register_backend(
     time_limit: Quantity = 10.0,
     cache: FilePath | None = None,
 ) -> TorchBackend:
-    """Make `torch.distributed.init_process_group("synth")` work. Global rank i is the network's i-th rank.
+    """Make `torch.distributed.init_process_group("synth")` work. Global rank i is `network`'s i-th rank.
 
-    A group's first call of a collective in a range of sizes waits for its schedule. That is read from the
-    folder `cache`, or else synthesized within `time_limit` at `overhead` for each message. With `measure`, it
-    is then timed against the wrapped library, and used only if it is quicker. Calls below `min_size`, and all
-    that have no schedule, go to the library: gloo, or NCCL for CUDA tensors.
+    A group's first call of a collective in a range of sizes needs a schedule. That is read from the folder
+    `cache`, or else synthesized within `time_limit` at `overhead` for each message (both in seconds). With
+    `measure`, it is then timed against the wrapped library, and used only if it is quicker. Calls below
+    `min_size` bytes, and all that have no schedule, go to the library: gloo, or NCCL for CUDA tensors.
     """
     backend = TorchBackend(
         network if isinstance(network, Network) else load(network),
@@ -99,12 +101,13 @@ def register_backend(
             cache, parse_time(overhead, "overhead"), parse_time(time_limit, "time limit", zero=False)
         ),
     )
-    if find_spec("torch") is None:
-        raise InputError("the backend needs PyTorch: install the extra, collective-synth[torch]")
+    require_tested("torch")
     import torch.distributed as dist
 
     from synth.running.backend.group import NAME, SynthGroup, device_types
+    from synth.running.backend.older_torch import adapt_older_torch
 
+    adapt_older_torch()
     dist.Backend.register_backend(
         NAME, partial(SynthGroup, backend), extended_api=True, devices=device_types()
     )

@@ -44,7 +44,10 @@ class CallKind(NamedTuple):
 
 @dataclass(frozen=True)
 class ScheduleCache:
-    """A folder of schedule files, each named by a hash of all that its synthesis depends on."""
+    """A `folder` of schedule files, each named by a hash of all that its synthesis depends on.
+
+    Synthesis assumes `overhead` seconds for each message, and takes at most `time_limit` seconds.
+    """
 
     folder: Path
     overhead: float
@@ -58,16 +61,15 @@ class ScheduleCache:
         return cls(usual if folder is None else Path(folder), overhead, time_limit)
 
     def schedules(self, network: Network, ranks: list[str], kind: CallKind, rivals: bool) -> list[Schedule]:
-        """Verified schedules among these ranks, or none where the library must serve.
+        """Verified schedules for a `kind` of call among `ranks` of `network`. There may be none.
 
         The overhead is only a guess. Where it has shaped the schedule, `rivals` adds one for cheap messages.
         """
         first = self._schedule(network, ranks, kind, self.overhead)
         if first is None:
             return []
-        data_time = cost(
-            replace(first, problem=replace(first.problem, costs=replace(first.problem.costs, overhead=0.0)))
-        )
+        without_overhead = replace(first.problem, costs=replace(first.problem.costs, overhead=0.0))
+        data_time = cost(replace(first, problem=without_overhead))
         if not rivals or cost(first) < _SHAPED * data_time:
             return [first]
         second = self._schedule(network, ranks, kind, self.overhead * _CHEAP)

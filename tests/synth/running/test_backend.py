@@ -1,6 +1,5 @@
 import re
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
@@ -20,13 +19,20 @@ def test_on_four_processes(tmp_path):
     assert set(scheduled) == {"allreduce", "allgather", "reducescatter", "alltoall", "broadcast"}
 
 
-def test_every_call_that_pytorch_would_make_under_the_gil_is_overridden():
-    torch = pytest.importorskip("torch")
+def test_on_four_processes_that_share_a_gpu(tmp_path):
+    if not pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("there is no GPU")
+    scheduled = launch("tests.synth.running.cuda_checks:everything", (tmp_path,), 4, 600)
+    assert set(scheduled) == {"allreduce", "allgather", "reducescatter", "alltoall", "broadcast"}
+
+
+def test_every_method_that_communicates_is_overridden():
+    dist = pytest.importorskip("torch.distributed")
     from synth.running.backend.group import SynthGroup
 
-    header = Path(torch.__file__).parent / "include/torch/csrc/distributed/c10d/PyProcessGroup.hpp"
-    names = set(re.findall(r"intrusive_ptr<Work> (\w+)\(", header.read_text()))
-    assert "allgather" in names and names <= vars(SynthGroup).keys()
+    methods = vars(dist.ProcessGroup).items()
+    names = {name for name, method in methods if re.search(r"-> \S*Work\n", method.__doc__ or "")}
+    assert "allgather" in names and names - {"reconfigure"} <= vars(SynthGroup).keys()
 
 
 def test_a_schedule_is_synthesized_once_unless_its_file_is_damaged(tmp_path, monkeypatch):

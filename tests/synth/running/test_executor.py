@@ -20,21 +20,31 @@ from topologies import load
 
 torch = pytest.importorskip("torch")
 from synth.running import executor  # noqa: E402
+from synth.running.call_queue import CallQueue  # noqa: E402
 from tests.synth.running.workers import case  # noqa: E402
 
 ANY_EXIT = defaultdict(lambda: (1, 0))
 
 
 class Transport:
-    """With `tags` false, a pair's messages match in order, as in NCCL."""
+    """With `batches`, a pair's messages match in order and not by tag, as in NCCL."""
 
-    def __init__(self, eager, tags):
-        self.eager, self.tags, self.changed, self.ends = eager, tags, threading.Condition(), {}
+    def __init__(self, eager, batches):
+        self.eager, self.batches, self.changed, self.ends = eager, batches, threading.Condition(), {}
 
-    def group(self, me):
+    def of_process(self, me):
+        batch = []
+
+        def post(side, pair, tensors, tag):
+            batch.append(self.post(side, pair if self.batches else (*pair, tag), *tensors))
+            return batch[-1]
+
         return SimpleNamespace(
-            send=lambda tensors, peer, tag: self.post(0, (me, peer, tag * self.tags), *tensors),
-            recv=lambda tensors, peer, tag: self.post(1, (peer, me, tag * self.tags), *tensors),
+            send=lambda tensors, peer, tag: post(0, (me, peer), tensors, tag),
+            recv=lambda tensors, peer, tag: post(1, (peer, me), tensors, tag),
+            supports_coalescing=self.batches,
+            _start_coalescing=batch.clear,
+            _end_coalescing=lambda: SimpleNamespace(wait=lambda: [request.wait() for request in batch]),
         )
 
     def post(self, side, channel, tensor):
@@ -61,7 +71,7 @@ class Transport:
 
 
 def run_on_threads(schedule, shape, op="sum", in_place=False, eager=False, in_batches=False):
-    problem, transport = schedule.problem, Transport(eager, not in_batches)
+    problem, transport = schedule.problem, Transport(eager, in_batches)
     calls, wanted = [], []
     for process in range(problem.groups.size):
         tensor, splits, expected = case(problem, process, shape, torch.float64, op)
@@ -73,11 +83,11 @@ def run_on_threads(schedule, shape, op="sum", in_place=False, eager=False, in_ba
             out = tensor.tensor_split(problem.n)[position]
         elif in_place and tensor.shape == expected.shape:
             out = tensor
-        part, group = executor.Executor.of_process(schedule, process), transport.group(process)
-        calls.append(part.bind(group, executor.WorkQueue(), tensor, out, op, splits, in_batches))
+        part, queue = executor.Executor.of_process(schedule, process), CallQueue(tensor.device)
+        calls.append(part.bind(transport.of_process(process), queue, tensor, out, op, splits)[1])
         wanted.append(expected)
     with ThreadPoolExecutor(len(calls)) as pool:
-        assert all(map(torch.equal, pool.map(lambda call: call(), calls), wanted))
+        assert all(map(torch.equal, pool.map(lambda call: call().result()[0], calls), wanted))
 
 
 MODES = st.fixed_dictionaries(dict.fromkeys(["in_place", "eager", "in_batches"], st.booleans()))

@@ -1,15 +1,21 @@
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
+import tomllib
 from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
+import synth
 from synth.cli import main
 from synth.running import runs as running
+from synth.running import versions
 from synth.running.launcher import RankFailed, launch
 from tests.reference import transfer
 from tests.schedules import COLLECTIVES, loaded, random_file
@@ -123,7 +129,28 @@ def test_bad_options_exit_2(path, option, words):
 
 
 def test_without_pytorch_the_extra_is_named(path, monkeypatch):
-    monkeypatch.setattr(running, "find_spec", lambda name: None)
+    monkeypatch.setattr(versions, "find_spec", lambda name: None)
     result = synth_run(path)
     assert result.exit_code == 2
     assert "collective-synth[torch]" in result.stderr
+
+
+@pytest.mark.parametrize("version", ["0.9.2", "2.6.0+cu124", "2.10.0", "2.15.0a0+git1"])
+def test_untested_releases_are_refused_by_name(path, version, monkeypatch):
+    monkeypatch.setattr(versions, "find_spec", lambda name: True)
+    monkeypatch.setattr(versions, "import_module", lambda name: SimpleNamespace(__version__=version))
+    for package, call in (
+        ("torch", lambda: synth.run(path)),
+        ("torch", lambda: synth.execute(path, None)),
+        ("torch", lambda: synth.register_backend("ring:4")),
+        ("jax", lambda: synth.execute_jax(path, None, "x")),
+    ):
+        with pytest.raises(synth.InputError, match=re.escape(f"{package} {version} is not supported")):
+            call()
+
+
+def test_the_extras_declare_the_tested_releases():
+    project = tomllib.loads((Path(synth.__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    for package, (oldest, newest) in versions.TESTED.items():
+        declared = f"{package}>={oldest[0]}.{oldest[1]},<{newest[0]}.{newest[1] + 1}"
+        assert project["optional-dependencies"][package] == [declared]
