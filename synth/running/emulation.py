@@ -96,7 +96,7 @@ def wiring(fabric: Fabric, homes: list[int], slowdown: float) -> Wiring:
             " to ".join(map(format_bandwidth, pair)) for pair in [(rates.min(), rates.max()), _RATES]
         )
         raise InputError(
-            f"slowed {slowdown:g} times, the links have {actual}, past the limit of {allowed}; give --slowdown"
+            f"slowed {slowdown:g} times, links have {actual}, past the limit of {allowed}; give --slowdown"
         )
     links = zip(network.src.tolist(), network.dst.tolist(), strict=True)
     tables = fabric.next_node[np.searchsorted(network.ranks, homes)]
@@ -161,7 +161,11 @@ def _gloo_seconds(problem: Problem, fabric: Fabric) -> float:
 
 
 def _gloo_phases(problem: Problem) -> Iterator[Floats]:
-    """The bytes between each pair of processes, from gloo's source. Its ReduceScatter is an AllReduce."""
+    """For each phase of gloo's algorithm, the bytes between each pair of processes (pytorch/gloo 70dc360).
+
+    AllReduce and AllGather use a ring in rank order, AlltoAll direct sends, Broadcast a binomial tree, and
+    Reduce a ring followed by a gather. PyTorch performs a ReduceScatter as an AllReduce.
+    """
     n, size, kind = problem.n, problem.size, problem.collective
     by_process = np.argsort(problem.groups[0])
     root = int(np.argsort(by_process)[problem.root])
@@ -179,8 +183,8 @@ def _gloo_phases(problem: Problem) -> Iterator[Floats]:
         yield np.tile(np.where(np.arange(n) == root, size / n, 0.0), (n, 1))
     elif kind is Collective.BROADCAST:
         for reach in (2**bit for bit in range((n - 1).bit_length())):
-            sent = np.eye(n, k=reach) * size
-            sent[reach:] = 0  # these processes have nothing yet
-            yield np.roll(sent, root, axis=(0, 1))
+            onward = np.eye(n, k=reach) * size
+            onward[reach:] = 0  # these processes have nothing yet
+            yield np.roll(onward, root, axis=(0, 1))
     else:
         yield problem.pattern.between(by_process)[:, by_process]

@@ -17,6 +17,9 @@ def execute_jax(schedule: Schedule | FilePath, x: Any, axis_name: Hashable) -> A
     `axis_name` is an axis of the mesh, or a tuple of axes. Index p along it plays position p of a group. If
     the schedule has several groups, as a phase of a placement does, the mesh's other axes count them in
     row-major order. A mesh of another shape raises `InputError`.
+
+    A schedule with more chunks than `--for jax` allows, or more slices than a block has elements, is rounded
+    to fewer.
     """
     require_tested("jax")
     from synth.running.jax_program import execute_on_mesh

@@ -6,6 +6,7 @@ import time
 import traceback
 from datetime import timedelta
 from functools import partial
+from inspect import signature
 from unittest.mock import patch
 
 import pytest
@@ -141,11 +142,12 @@ def a_search_longer_than_the_timeout():
 
 
 def a_group_in_another_order(backend):
-    group, before = dist.new_group([3, 0, 2], sort_ranks=False), backend.scheduled["allgather"]
+    unsorted = {"sort_ranks": False} if "sort_ranks" in signature(dist.new_group).parameters else {}
+    group, before = dist.new_group([3, 0, 2], **unsorted), backend.scheduled["allgather"]
     if dist.get_rank() != 1:
-        gathered = torch.empty(3, 256)
+        gathered, order = torch.empty(3, 256), [3, 0, 2] if unsorted else [0, 2, 3]
         library_calls.all_gather(gathered, torch.full((1, 256), float(dist.get_rank())), group)
-        assert (gathered[:, 0].tolist(), backend.scheduled["allgather"]) == ([3, 0, 2], before + 1)
+        assert (gathered[:, 0].tolist(), backend.scheduled["allgather"]) == (order, before + 1)
         library_calls.assert_averages_do_not_overflow(group, "cpu")
 
 
