@@ -227,7 +227,7 @@ def _wait_for_library_stream(transport: Any, rank: int, device: torch.device) ->
 
     NCCL runs a group's calls in order, so a program may pass the result of one to the next without waiting.
     """
-    sent, received = torch.empty(2, 1, device=device)
+    sent, received = torch.empty(2, 1, dtype=torch.uint8, device=device)
     transport._start_coalescing()
     transport.send([sent], rank, 0)
     transport.recv([received], rank, 0)
