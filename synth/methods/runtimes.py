@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.budget import Budget
-from synth.checks.msccl.runtimes import MAX_ELEMENTS, MAX_PEERS, RUNTIMES
+from synth.checks.msccl.runtimes import MAX_CHILDREN, MAX_ELEMENTS, MAX_PEERS, RUNTIMES
 from synth.methods.baselines import Baseline
 from synth.methods.baselines.planner import Routed
 from synth.methods.msccl_chunks import chunk_count, serving_its_size, steps_by_peer
@@ -85,6 +85,8 @@ class RuntimeRules:
             raise InputError(f"{name} has no call for a {problem.collective}: synthesize it for torch")
         if problem.sizes is not None and not can.unequal_blocks:
             raise InputError(f"{name} needs equal blocks, which rules out {problem.collective}")
+        if can.xml and problem.n > MAX_CHILDREN:
+            raise InputError(f"an MSCCL file has at most {MAX_CHILDREN:,} GPUs, not {problem.n:,}")
         return cls(replace(problem, network=without_switch_trees(problem.network)), can, max_slices)
 
     @cached_property

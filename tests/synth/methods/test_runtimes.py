@@ -103,3 +103,8 @@ def test_bad_input_exits_2(arguments, words, tmp_path, monkeypatch):
     result = CliRunner().invoke(main, ["schedule", "ring:2", *arguments.split()])
     assert result.exit_code == 2
     assert words in result.stderr
+
+
+def test_msccl_is_refused_for_more_gpus_than_a_file_can_have():
+    with pytest.raises(ValueError, match="at most 1,024 GPUs"):
+        synthesize(load("switch:1025"), "broadcast", runtime="msccl")
