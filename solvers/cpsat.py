@@ -17,7 +17,7 @@ UNLIMITED = 2**62
 
 
 @dataclass(frozen=True)
-class IntegerSolution:
+class SatSolution:
     """The best values found, if any. `proved` says that they are optimal, or that there are none."""
 
     values: Ints | None
@@ -55,12 +55,12 @@ class IntegerProgram:
         self.require([(a, 1), (b, 1), (both, -1)], most=1)
         return both
 
-    def minimize(self, cost: Mapping[int, float], work: float, seed: int, budget: Budget) -> IntegerSolution:
+    def minimize(self, cost: Mapping[int, float], work: float, seed: int, budget: Budget) -> SatSolution:
         """Search for `work` of CP-SAT's deterministic seconds, so that the outcome repeats."""
         from ortools.sat.python import cp_model
 
         if budget.expired:
-            return IntegerSolution(None, False)
+            return SatSolution(None, False)
         if weights := {variable: weight for variable, weight in cost.items() if weight > 0}:
             unit = max(max(weights.values()) / 2**20, min(weights.values()) / 2**10)
             whole = np.ceil(np.array(list(weights.values())) / unit - 1e-6).astype(np.int64)
@@ -74,7 +74,7 @@ class IntegerProgram:
         status = solve_within(solver, self._model, work, budget)
         feasible = status in (cp_model.OPTIMAL, cp_model.FEASIBLE)
         values = np.array(list(solver.response_proto.solution), np.int64) if feasible else None
-        return IntegerSolution(values, status in (cp_model.OPTIMAL, cp_model.INFEASIBLE))
+        return SatSolution(values, status in (cp_model.OPTIMAL, cp_model.INFEASIBLE))
 
 
 def solve_within(solver: Any, model: Any, work: float, budget: Budget) -> Any:

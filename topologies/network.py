@@ -233,7 +233,7 @@ class Network:
         return links[links >= 0]
 
     def with_links(self, links: Ints) -> Network:
-        """The same nodes with only these links, which must be in order."""
+        """The network with only the links numbered in `links`, which must put them in order of (src, dst)."""
         return replace(
             self,
             src=self.src[links],

@@ -41,7 +41,7 @@ FAMILIES = {
     "twisted": Family(
         "4x4x8", "a twisted torus, sides k and 2k", partial(direct.grid, wrap=True, twisted=True), (2, 3)
     ),
-    "hypercube": Family("6", "a hypercube of so many dimensions", direct.hypercube),
+    "hypercube": Family("6", "a hypercube, by its dimensions", direct.hypercube),
     "fullmesh": Family("8", "every pair of ranks linked", direct.full_mesh),
     "random": Family(
         "64", "a random regular graph", direct.random_regular, (1,), ("degree", "seed", "mixed")
@@ -57,7 +57,7 @@ FAMILIES = {
     "fattree": Family(
         "8", "three tiers of this radix", switched.fat_tree, (1,), ("oversubscription", "ranks", *_PORTS)
     ),
-    "clos": Family("1024,radix=64", "so many ports, under real switches", clos.clos, (1,), _RAILS[1:]),
+    "clos": Family("1024,radix=64", "ports under real switches", clos.clos, (1,), _RAILS[1:]),
     "rail": Family("4x8", "hosts x GPUs in each, on rails", switched.rail, (2,), _RAILS, True),
     "boxes": Family("8x8", "hosts x GPUs in each, on one switch", switched.boxes, (2,), ("inner",), True),
     "dragonfly": Family(
@@ -72,7 +72,7 @@ FAMILIES = {
     ),
     **{
         name: Family(
-            "4", f"so many on rails: {box.about}", partial(gpus.cluster, box=box), (0, 1), _RAILS, True
+            "4", f"machines on rails: {box.about}", partial(gpus.cluster, box=box), (0, 1), _RAILS, True
         )
         for name, box in gpus.BOXES.items()
     },

@@ -57,7 +57,7 @@ class Ports(NamedTuple):
 
 
 def add_ports(builder: NetworkBuilder, spec: Spec, count: int, *, railed: bool = False) -> Ports:
-    """Ranks or machines for so many ports of leaf switches."""
+    """Ranks or machines for `count` ports of leaf switches."""
     if (machine := spec.machine) is None:
         if railed or spec.get("rails") is not None:
             raise InputError("rails need hosts with several NICs: add host=dgx-h100 or another machine")
@@ -86,7 +86,7 @@ def add_direct(
     forwards: bool = False,
     uplinks: int = 0,
 ) -> Ints:
-    """So many ranks or machines, cabled to each other. Returns the ports left, a row for each.
+    """Add `count` ranks or machines, cabled to each other. Returns the ports left, a row for each.
 
     A machine divides its NICs evenly among its neighbours, after it has kept `uplinks` of them back.
     """

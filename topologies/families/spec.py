@@ -49,7 +49,7 @@ class Spec(Settings):
         return self.rate("bandwidth", max((nic.rate or 0 for nic in nics), default=0) or DEFAULT_BANDWIDTH)
 
     def filled(self, room: int) -> int:
-        """The number of ranks, or of NICs, in a network with room for so many."""
+        """The number of ranks, or of NICs, that the option asks for, where `room` of them fit."""
         if (ranks := self.count("ranks", room)) > room:
             raise InputError(f"ranks: there is room for {room}, not for {ranks}")
         return ranks

@@ -111,7 +111,7 @@ def join_sockets(builder: NetworkBuilder, settings: Settings, sockets: Sequence[
 def add_nvswitch(
     builder: NetworkBuilder, settings: Settings, gpu: GpuModel, lanes: dict[int, int], name: str
 ) -> None:
-    """One switch in place of the parallel NVSwitches, with so many lanes to each of these nodes."""
+    """One switch in place of the parallel NVSwitches, with `lanes[node]` lanes to each node."""
     switch = builder.switch(name, multicast=gpu.in_switch, reduces=gpu.in_switch)
     for node, count in lanes.items():
         builder.link(node, switch, gpu.rate, settings.unstated_latency(), count)

@@ -42,16 +42,15 @@ def _closed_walks(network: Network) -> Iterator[Floats]:
 
 
 def reordered(network: Network, order: Ints) -> Network:
-    """The same network, in which node i is what was node `order[i]`."""
+    """A copy of `network` in which node i is what was node `order[i]`."""
     number = np.argsort(order).astype(np.int32)
     src, dst = number[network.src], number[network.dst]
-    links = np.lexsort((dst, src))
-    return replace(
+    renamed = replace(
         network,
         ids=tuple(network.ids[node] for node in order),
         hosts=tuple(network.hosts[node] for node in order),
-        src=src[links],
-        dst=dst[links],
+        src=src,
+        dst=dst,
         **{key: getattr(network, key)[order] for key in ("is_rank", "forwards", "multicast", "reduces")},
-        **{key: getattr(network, key)[links] for key in ("bandwidth", "latency", "lanes")},
     )
+    return renamed.with_links(np.lexsort((dst, src)))

@@ -39,5 +39,5 @@ def components(count: int, a: Ints, b: Ints) -> Ints:
 
 
 def renumbered(labels: Ints) -> Ints:
-    """The same classes, numbered from 0 without gaps."""
+    """The classes of `labels`, numbered from 0 without gaps."""
     return np.unique(labels, return_inverse=True)[1]

@@ -121,7 +121,7 @@ def scratch(settings: dict[str, Any], cases: list[Failure]) -> Iterator[Journal 
 
 
 def fingerprint(problem: Problem) -> str:
-    """The same for two problems only if their schedules are."""
+    """A digest of `problem`. Two problems share it only if they have the same schedules and costs."""
     network, costs = to_dict(problem.network), problem.costs
     sizes = None if problem.sizes is None else problem.sizes.tolist()
     parts = [network["nodes"], network["links"], problem.collective, problem.groups.tolist()]

@@ -52,11 +52,22 @@ def repair(
     seed: int = 0,
     progress: Progress | None = None,
 ) -> Result:
-    """A verified schedule for the network after `failure`, which never costs more than rerouting.
+    """Make a verified schedule for the network after a failure. It never costs more than rerouting.
 
-    `healthy` is a schedule, its file, or the folder of a sweep. If the folder has a schedule for the class of
-    this failure, that one is mapped onto it, with no search, and the result's `method` is "mapped". A failure
-    that separates two ranks is an `InputError`.
+    Args:
+        healthy: The schedule from before, its file, or the folder of a sweep. If the folder has a schedule
+            for the class of this failure, that one is mapped onto it with no search, and the result's
+            `method` is "mapped".
+        failure: The links and nodes that are down or slow.
+        time_limit: Seconds, 25 by default up to 512 ranks.
+        seed: One seed gives one result, unless the time limit cuts the search short.
+        progress: A function that receives a line of text now and then.
+
+    Returns:
+        A `Result` that also has `healthy`, the seconds before the failure, and the `slowdown`.
+
+    Raises:
+        InputError: The failure separates two ranks.
 
     >>> healthy = synth.synthesize(topologies.load("torus:3x3"), "allgather", size="1GB")
     >>> round(repair(healthy.schedule, Failure(links=[("r0", "r1")])).slowdown, 2)
@@ -72,8 +83,8 @@ def repair(
     schedule, before = valid_schedule(journal.folder / HEALTHY if journal else healthy)
     problem = damaged(schedule.problem, failure)
     require_connected(problem)
-    if journal and (found := _looked_up(journal, schedule.problem, failure, problem)):
-        return replace(found, healthy=before)
+    if journal and (kept := _looked_up(journal, schedule.problem, failure, problem)):
+        return replace(kept, healthy=before)
     schedule = schedule.unfolded("a repair")  # the failure breaks the symmetry
     usual = default_time_limit(problem)
     effort = _EFFORT * limits.effort(seconds or usual, usual, most=1 / _EFFORT)

@@ -110,7 +110,7 @@ def step_bound(
         A `StepBound`, whose `bandwidth` is in seconds.
 
     Raises:
-        Impossible: No schedule has so few steps.
+        Impossible: No schedule fits in `steps` steps.
 
     >>> step_bound(topologies.load("dgx1"), "allgather", steps=2, size="200MB").bandwidth
     0.0015

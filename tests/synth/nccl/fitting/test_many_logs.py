@@ -142,6 +142,15 @@ def test_the_quick_ceiling_is_never_below_the_proved_one(name):
         assert 0.8 * proved < quick <= proved * 1.001
 
 
+def test_the_quick_ceiling_holds_for_groups_on_a_damaged_network():
+    network = load("dgx-h100:3").with_slow_link("r0", "rail0", 0.1).with_slow_link("r9", "rail1", 0.3)
+    ranks = network.ranks
+    for groups in ranks[None, :16], ranks.reshape(3, 8).T, ranks[:16].reshape(4, 4):
+        for program in "allreduce", "reducescatter", "broadcast", "sendrecv":
+            proved = program_bound(network, program, groups, 1, 1.0, Costs(), Budget()).terms.bandwidth
+            assert cut_seconds(Cluster(network), program, groups, 1) <= proved * 1.001
+
+
 def test_the_public_logs_meet_the_targets(shared, tmp_path):
     samples = shared / "samples/nccl-tests"
     with tarfile.open(samples / "h100-10-hosts.tar.gz") as archive:
