@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from synth.running.work import QueuedWork
+from synth.running.work import QueuedWork, current_stream
 
 _Result = TypeVar("_Result")
 
@@ -59,7 +59,8 @@ class CallQueue:
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self._worker = _Worker() if device.type == "cpu" else _accelerator_worker()
-        self._stream = None if device.type == "cpu" else torch.Stream(device)
+        self._module = torch.get_device_module(device)  # such as `torch.cuda`
+        self._stream = None if device.type == "cpu" else self._module.Stream(device)
         self._scratch = torch.empty(0, dtype=torch.uint8, device="cpu")
 
     @property
@@ -75,7 +76,7 @@ class CallQueue:
         """Make a synchronous call, on the caller's thread and stream."""
         self.drain()
         if self._stream is not None and not is_capturing(self.device):
-            torch.accelerator.current_stream(self.device).wait_stream(self._stream)
+            current_stream(self.device).wait_stream(self._stream)
         return call()
 
     def start(
@@ -84,7 +85,7 @@ class CallQueue:
         """Make an asynchronous call that writes `outputs` and reads `inputs`. Defer it if it `blocks`."""
         if self._stream is not None:
             for tensor in *outputs, *inputs:
-                tensor.record_stream(self._stream)  # or the allocator could hand its memory out too early
+                tensor.data.record_stream(self._stream)  # or the allocator could reuse it too early
         if self.busy or (blocks and not self._worker.is_current):
             return self._defer(call, outputs)
         issued: futures.Future[dist.Work] = futures.Future()
@@ -110,6 +111,7 @@ class CallQueue:
 
         def issue() -> None:
             try:
+                self._module.set_device(self.device)  # or this thread would take memory on the first GPU
                 with torch.inference_mode(inference), torch.set_grad_enabled(gradients):
                     work = call()
             except Exception as error:
@@ -124,11 +126,11 @@ class CallQueue:
         """`call` on the queue's stream, after all that the caller's stream has been given until now."""
         if self._stream is None:
             return call
-        stream, ready = self._stream, torch.accelerator.current_stream(self.device).record_event()
+        stream, ready = self._stream, current_stream(self.device).record_event()
 
         def on_stream() -> dist.Work:
             stream.wait_event(ready)
-            with stream:
+            with self._module.stream(stream):
                 return call()
 
         return on_stream
@@ -145,7 +147,7 @@ def queues_of(group: dist.ProcessGroup) -> dict[torch.device, CallQueue]:
 def queue_of(group: dist.ProcessGroup, device: torch.device) -> CallQueue:
     """The queue of `group` on `device`, which `execute` and the backend share."""
     if device.type != "cpu" and device.index is None:
-        device = torch.device(device.type, torch.accelerator.current_device_index())
+        device = torch.device(device.type, torch.get_device_module(device).current_device())
     if device not in (queues := queues_of(group)):
         queues[device] = CallQueue(device)
     return queues[device]

@@ -21,7 +21,7 @@ class IssuedWork(dist.Work):
     def __init__(self, outputs: list[Tensor], device: torch.device) -> None:
         super().__init__()
         self._outputs, self._device = outputs, device
-        self._end = None if device.type == "cpu" else torch.accelerator.current_stream(device).record_event()
+        self._end = None if device.type == "cpu" else current_stream(device).record_event()
 
     def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
         """Make the current stream wait for the call. With a `timeout` the host waits too, as for NCCL."""
@@ -31,7 +31,7 @@ class IssuedWork(dist.Work):
                 raise _timed_out(timeout)
             time.sleep(_POLL_SECONDS)
         if self._end is not None:
-            torch.accelerator.current_stream(self._device).wait_event(self._end)
+            current_stream(self._device).wait_event(self._end)
         return True
 
     def is_completed(self) -> bool:
@@ -45,7 +45,8 @@ class IssuedWork(dist.Work):
         if self._end is None:
             future.set_result(self._outputs)
         else:
-            with torch.Stream(self._device):  # the future records this stream, which spares the caller's
+            accelerator = torch.get_device_module(self._device)
+            with accelerator.stream(accelerator.Stream(self._device)):  # or the caller's stream would wait
                 self.wait()
                 future.set_result(self._outputs)
         return future
@@ -108,7 +109,12 @@ class QueuedWork(dist.Work):
                 future.set_exception(error)
 
         self._issued.add_done_callback(follow)
-        return future.then(torch.futures.Future.wait)  # only so does C++ code, as in DDP, see an error
+        return future.then(lambda ended: ended.wait())  # only so does C++ code, as in DDP, see an error
+
+
+def current_stream(device: torch.device) -> torch.Stream:
+    """The stream to which this thread now gives work for the accelerator `device`."""
+    return torch.get_device_module(device).current_stream(device)
 
 
 def _future_on(device: torch.device) -> torch.futures.Future:

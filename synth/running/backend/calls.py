@@ -60,8 +60,8 @@ def schedulable(method: str, arguments: Sequence[Any], ranks: int) -> Call | Non
     for argument in arguments[len(tensors) :]:
         if hasattr(argument, "asyncOp"):
             options = argument
-        elif argument != []:  # split sizes, or a rare form of the call with its options spelled out
-            return None
+        elif not isinstance(argument, list) or argument:
+            return None  # split sizes, or a rare form of the call with its options spelled out
     output, given = tensors[0], tensors[-1]
     op = _operation(options, given.dtype) if collective in ("allreduce", "reducescatter") else "sum"
     root = getattr(options, "rootRank", 0)

@@ -13,6 +13,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from synth.running.backend.schedules import LOG, CallKind
+from synth.running.work import current_stream
 
 _HEARTBEAT_SECONDS = 0.5
 _TRIALS = 4
@@ -69,5 +70,5 @@ def _seconds(library: dist.ProcessGroup, device: torch.device, call: Callable[[]
     start = time.perf_counter()
     call()
     if device.type != "cpu":
-        torch.accelerator.current_stream(device).synchronize()
+        current_stream(device).synchronize()
     return largest(time.perf_counter() - start)

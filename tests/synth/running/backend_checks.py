@@ -94,10 +94,9 @@ def with_the_habits_of_nccl(backend, gloo):
     nccl = LikeNccl.put_under(group)
     library_calls.assert_same_results(group, gloo, "cpu")
     library_calls.assert_calls_run_in_order(group, "cpu", partial(setattr, nccl, "delay", 0.01))
-    nccl.delay, x = 0, torch.ones(2**12)
-    with patch.object(backend, "measure", True):
-        dist.all_reduce(x, group=group)
-    assert x.unique().tolist() == [4]
+    LikeNccl.put_under(timed := dist.new_group())
+    with patch.object(backend, "measure", True), patch.object(choice, "_TRIALS", 1):
+        library_calls.assert_same_results(timed, gloo, "cpu")
 
 
 def calls_before_the_others_have_come():

@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch.distributed import ReduceOp
@@ -55,7 +56,7 @@ def results(group, device, async_op):
     start("transposed", dist.all_reduce, x.clone().view(8, -1).T)
     start("parameter", dist.all_reduce, torch.nn.Parameter(x.clone()))
     start("small", dist.all_reduce, x[:3].clone())
-    start("splits", dist.all_to_all_single, torch.empty_like(x), x, split, split)
+    start("splits", dist.all_to_all_single, torch.empty_like(x), x, np.array(split), split)
     start("listed allgather", dist.all_gather, blocks(), x[: split[0]])
     start("listed reducescatter", dist.reduce_scatter, x.new_empty(split[0]), blocks())
     start("scatter", dist.scatter, x.new_empty(split[0]), blocks() if is_root else None, group_src=0)
