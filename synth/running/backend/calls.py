@@ -43,19 +43,19 @@ class Call(NamedTuple):
     root: int
 
     @property
-    def size(self) -> int:
-        """The bytes of the larger buffer."""
-        return int(max(self.output.nbytes, self.input.nbytes))
-
-    @property
     def kind(self) -> CallKind:
-        return CallKind.of(self.collective, self.size, self.root)
+        return CallKind.of(self.collective, max(self.output.nbytes, self.input.nbytes), self.root)
 
 
-def schedulable(method: str, arguments: Sequence[Any], ranks: int) -> Call | None:
-    """The call of `method` in a group of `ranks`, or None if the library must serve it, or refuse it."""
+def schedulable(method: str, arguments: Sequence[Any], ranks: int, min_size: float) -> Call | None:
+    """The call of `method` with `arguments` in a group of `ranks`, or None if it is one for the library.
+
+    Those are the calls below `min_size` bytes, those that no schedule does, and those that it should refuse.
+    """
     collective, tensors, options = SCHEDULED_METHODS.get(method), list(tensors_in(arguments)), None
     if collective is None or len(tensors) != (1 if collective in ("allreduce", "broadcast") else 2):
+        return None
+    if ranks == 1 or not all(map(_is_plain, tensors)) or max(tensor.nbytes for tensor in tensors) < min_size:
         return None
     for argument in arguments[len(tensors) :]:
         if hasattr(argument, "asyncOp"):
@@ -66,7 +66,7 @@ def schedulable(method: str, arguments: Sequence[Any], ranks: int) -> Call | Non
     op = _operation(options, given.dtype) if collective in ("allreduce", "reducescatter") else "sum"
     root = getattr(options, "rootRank", 0)
     has_timeout = options is not None and options.timeout.total_seconds() > 0
-    if op is None or has_timeout or not 0 <= root < ranks or not all(map(_is_plain, tensors)):
+    if op is None or has_timeout or not 0 <= root < ranks:
         return None
     if (output.dtype, output.device) != (given.dtype, given.device):
         return None

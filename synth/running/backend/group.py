@@ -130,8 +130,8 @@ class SynthGroup(dist.ProcessGroup):
         if method in _POINT_TO_POINT_METHODS and (device.type == "cpu" or not queue.busy):
             return library_call()  # gloo matches these by tag, so they may overtake collectives
         synchronous = options is not None and not options.asyncOp
-        call = schedulable(method, given, self.size()) if keywords.keys() <= {"opts"} else None
-        if call is None or self._goes_to_library(call):
+        call = schedulable(method, given, len(self._global_ranks), self._backend.min_size)
+        if call is None or keywords.keys() - {"opts"} or self._goes_to_library(call):
             return queue.run(library_call) if synchronous else queue.start_library_call(library_call, outputs)
         network = self._backend.network
 
@@ -150,9 +150,7 @@ class SynthGroup(dist.ProcessGroup):
         return queue.start(issue, outputs, [call.input], blocks)
 
     def _goes_to_library(self, call: Call) -> bool:
-        """Whether that is known already, without asking the other ranks."""
-        if self.size() == 1 or call.size < self._backend.min_size:
-            return True
+        """Whether the ranks have already chosen the library for calls like `call`."""
         key = self._backend.network, call.input.device.type, call.kind
         return key in self._executors and self._executors[key] is None
 
