@@ -49,11 +49,6 @@ class Term(NamedTuple):
         return cls(offsets(np.unique(resource[kept], return_counts=True)[1]), stage, seconds[kept], scaled)
 
 
-def pipeline_cost(latency: Floats, terms: Sequence[Term], sizes: Sequence[int]) -> float:
-    """Seconds for segments in the proportions of `sizes`. A step has the longest latency of its stages."""
-    return float(sum(load.sum() for load in pipeline_loads(latency, terms, sizes)))
-
-
 def pipeline_loads(latency: Floats, terms: Sequence[Term], sizes: Sequence[int]) -> list[Floats]:
     """For segments of these `sizes`, each step's longest `latency`, and then its peak of each of `terms`."""
     shares = np.array(sizes, float) / sum(sizes)

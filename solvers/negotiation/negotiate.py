@@ -14,6 +14,7 @@ from solvers.negotiation.plan import PlanT
 from solvers.negotiation.prices import PriceTable, Resources
 from topologies.support.compiled import Floats
 
+_SHAVING_PASSES = 4  # of one attempt
 _NONE = 1e-3  # an overload below this is rounding error
 
 
@@ -52,7 +53,7 @@ class Negotiation(Generic[PlanT]):
     def run(self, passes: int, multipliers: Floats | None = None) -> PricedPlan[PlanT]:
         """Spend about the work of so many full passes, starting from an earlier negotiation's multipliers."""
         self.table.initialize(multipliers)
-        floating = max(2, int(passes * self.params.floating_passes))
+        floating = max(2, int(passes * self.params.floating_share))
         self._find_durations(floating)
         multipliers = self.table.multiplier.copy()
         self._meet_durations(passes - floating)
@@ -63,16 +64,16 @@ class Negotiation(Generic[PlanT]):
         """For a good plan that is too large for full passes: reroute only the chunks on its busiest links."""
         table, params = self.table, self.params
         table.initialize(None)
-        part = params.shaved
+        part = 0.5  # of the excess over the bound, which an attempt aims to remove
         while self.work < work and not self._over:
             before = self.cost
             table.fix_below_peaks(part)
-            for _ in range(params.shaving_passes):
+            for _ in range(_SHAVING_PASSES):
                 if not self._over:
-                    self._pass(1.0, params.fixed_rate, 0.0)
+                    self._pass(1.0, params.fixed_rate, everyone=False)
                 if table.overload().sum() < _NONE:
                     break
-            if self.cost > before * (1 - params.min_gain) and (part := part / 2) < params.shaved / 4:
+            if self.cost > before * (1 - params.tolerance / 2) and (part := part / 2) < 0.125:
                 return
 
     @property
@@ -81,10 +82,10 @@ class Negotiation(Generic[PlanT]):
 
     def _find_durations(self, passes: int) -> None:
         """Let the durations float, under an ever steeper penalty, to learn how long each step should be."""
-        time = self.budget.share(self.params.floating_time)
+        time = self.budget.share(self.params.floating_share)
         for penalty_ramp in np.linspace(0, 1, passes).tolist():
             if not (self._over or time.expired):
-                self._pass(penalty_ramp, 1.0, 1.0)
+                self._pass(penalty_ramp, 1.0, everyone=True)
 
     def _meet_durations(self, passes: int) -> None:
         """Fix the durations and push out the overloads. Where that succeeds, shorten a step and go on.
@@ -101,13 +102,13 @@ class Negotiation(Generic[PlanT]):
         patience = max(params.stall_work * (allowed - self.work), 0.7 * each)
         least, since = math.inf, self.work
         while self.work < allowed and not self._over:
-            self._pass(1.0, params.fixed_rate, params.revisit_rate)
+            self._pass(1.0, params.fixed_rate, everyone=False)
             overload = table.overload().sum()
             if overload < _NONE:
                 if not table.shorten():
                     return
                 least, since = math.inf, self.work
-            elif overload < params.progress * least:
+            elif overload < least:
                 least, since = overload, self.work
             elif self.work - since > patience:
                 table.relieve(0.4 * patience / max(allowed - self.work, patience))
@@ -115,16 +116,17 @@ class Negotiation(Generic[PlanT]):
                     return
                 least, since = math.inf, self.work
 
-    def _pass(self, penalty_ramp: float, rate: float, revisit_rate: float) -> None:
+    def _pass(self, penalty_ramp: float, rate: float, *, everyone: bool) -> None:
+        """Reprice, and reroute `everyone` or else the chunks on overloaded links."""
         table, plan = self.table, self.plan
         table.reprice(penalty_ramp, rate)
         noise = self.params.noise * table.typical_slope
         self.work += table.work
         self.work += plan.reroute(
-            table.arrays, noise, revisit_rate, self.params.imitation_rate, int(self.seeds.integers(2**62))
+            table.arrays, noise, everyone, self.params.imitation_rate, int(self.seeds.integers(2**62))
         )
         busy = table.busy()
-        if busy + (0.0 if revisit_rate == 1 or table.has_charges else self.latency) < self.cost:
+        if busy + (0.0 if everyone or table.has_charges else self.latency) < self.cost:
             self.latency = float(plan.latencies().sum())
             if busy + self.latency < self.cost:
                 self.best, self.cost = plan.copy(), busy + self.latency

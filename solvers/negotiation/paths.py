@@ -19,6 +19,7 @@ from topologies.support.filling import filled
 
 _DETOUR = 6  # links by which a path may be longer than the longest shortest one
 _SPARE_SLOTS = 4000  # a small problem has so many more, for long ways through a side network such as PCIe
+_EVERYONE, _CROWDED, _UNROUTED = range(3)  # the chunks that a pass reroutes
 _NEVER = np.float32(1e30)
 
 
@@ -102,20 +103,18 @@ class PathPlan:
                 self.slots,
                 arrays,
                 arrays.base_cost.min() / np.float32(64),
-                -1.0,
+                _UNROUTED,
                 self._batch(self.steps),
                 1,
             )
 
     def reroute(
-        self, arrays: PriceArrays, noise: float, revisit_rate: float, imitation_rate: float, seed: int
+        self, arrays: PriceArrays, noise: float, everyone: bool, imitation_rate: float, seed: int
     ) -> float:
-        searches = _reroute(
-            self.demands, self.slots, arrays, np.float32(noise), revisit_rate, self._batch(self.steps), seed
-        )
-        return searches * self._search_work(self.steps) + len(self.slots) * self.slices * (
-            60 + 240 * revisit_rate
-        )
+        which, chunk_work = (_EVERYONE, 300) if everyone else (_CROWDED, 60)
+        batch = self._batch(self.steps)
+        searches = _reroute(self.demands, self.slots, arrays, np.float32(noise), which, batch, seed)
+        return searches * self._search_work(self.steps) + len(self.slots) * self.slices * chunk_work
 
     def latencies(self) -> Floats:
         longest = _latencies(self.demands.latency, self.slots, self.steps)
@@ -302,7 +301,7 @@ def _reroute(
     slots: Ints,
     arrays: PriceArrays,
     noise: np.float32,
-    revisit_rate: float,
+    which: int,
     batch: int,
     state: int,
 ) -> int:
@@ -325,30 +324,28 @@ def _reroute(
         i = (turn + shift) % len(demands.senders)
         count = (demands.first[i + 1] - demands.first[i]) * slices
         state, chance = next_random(state)
-        chunk, active, own_searches = int(chance * count), False, 0
+        chunk, own_searches = int(chance * count), 0
         for k in range(count):
             chunk = (chunk + 2147483647) % count  # a prime: every chunk comes once
             block, slice_no = demands.first[i] + chunk // slices, chunk % slices
             path, amount = slots[block, slice_no], demands.amount[block]
-            if k % batch == 0:
-                state, chance = next_random(state)
-                active = chance < abs(revisit_rate)
             length, crowded = 0, False
             while length < len(path) and path[length] >= 0:
-                if 0 <= revisit_rate < 1:
+                if which == _CROWDED:
                     link, t = divmod(np.uint32(path[length]), np.uint32(steps))
                     crowded |= load[resource[link], t] > fits[resource[link], t] + 1e-3
                 length += 1
             crowded &= own_searches * batch <= k
-            if not (active or crowded) or (revisit_rate < 0 and length):
+            if (which == _CROWDED and not crowded) or (which == _UNROUTED and length):
                 continue
             old = _add_load(resource, load, price, slope, base_cost, path, -amount)
-            if crowded or k % batch == 0 or (revisit_rate < 0 and not own_searches):
+            if crowded or k % batch == 0 or (which == _UNROUTED and not own_searches):
                 state = _search(
                     demands, demands.senders[i], price, np.float32(1), base_cost, noise, scratch, state
                 )
                 searches += 1
-                own_searches += crowded or revisit_rate < 0
+                if which != _EVERYONE:
+                    own_searches += 1
             offered = _trace(src, forwards, via, demands.receiver[block], offer)
             if not offered and not length:  # the path of the fewest links always fits
                 alike = np.ones_like(base_cost)

@@ -40,9 +40,9 @@ class Plan(Protocol):
         """Enter every chunk in an empty price table."""
 
     def reroute(
-        self, arrays: PriceArrays, noise: float, revisit_rate: float, imitation_rate: float, seed: int
+        self, arrays: PriceArrays, noise: float, everyone: bool, imitation_rate: float, seed: int
     ) -> float:
-        """One pass over the chunks on overloaded links, and over others by chance. Returns its work."""
+        """One pass over `everyone`, or else over the chunks on overloaded links. Returns its work."""
 
     def latencies(self) -> Floats:
         """The latency of the longest route in each step."""

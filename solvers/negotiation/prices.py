@@ -24,6 +24,7 @@ from solvers.negotiation.plan import Plan
 from solvers.negotiation.repricing import LINKS, SENDERS, TIERS, Duals, PriceArrays
 from topologies.support.compiled import Bools, Floats, Ints, offsets
 
+_CLOSED_COST = 1000.0  # of a closed link, as a multiple of the typical price
 _MARGIN = 16  # around the prices: a pass reads whole vectors, also at the table's ends
 
 
@@ -98,7 +99,7 @@ class PriceTable:
     def initialize(self, earlier: Floats | None) -> None:
         """Set the first multipliers, from the lower bound's proof and from how busy each resource is.
 
-        Those of an `earlier` table, stretched over these steps, count for more.
+        Those of an `earlier` table, stretched over these steps, take their place.
         """
         params, dual, (first, _, typical, depth, *_) = self.params, self.params.dual_weight, self._duals
         self.busy()
@@ -115,27 +116,23 @@ class PriceTable:
             depth[rows] = np.maximum(1, self._peaks[family].mean() / weight)
         if earlier is not None:
             steps = self.durations.shape[1]
-            stretched = earlier[:, ((np.arange(steps) + 0.5) * earlier.shape[1] / steps).astype(int)]
-            self.multiplier += params.inherited_weight * (stretched - self.multiplier)
-        base_cost = np.where(self._closed, params.closed_cost, params.base_cost * self.weight[: self.links])
+            self.multiplier[:] = earlier[:, ((np.arange(steps) + 0.5) * earlier.shape[1] / steps).astype(int)]
+        base_cost = np.where(self._closed, _CLOSED_COST, params.base_cost * self.weight[: self.links])
         self.arrays.base_cost[: self.links] = typical[0] * base_cost
 
     def reprice(self, penalty_ramp: float, rate: float) -> None:
         """Move the multipliers by `rate` of their slope, and set the prices for the next pass.
 
-        As `penalty_ramp` goes from 0 to 1, slopes go from soft to firm, and optimism about charges fades.
+        As `penalty_ramp` goes from 0 to 1, the slopes of deeply loaded resources grow firmer.
         """
         arrays, duals, params = self.arrays, self._duals, self.params
-        scale = params.soft_slope ** (1 - penalty_ramp) * params.firm_slope**penalty_ramp
         power = 1 - penalty_ramp / 2
         self.typical_slope = repricing.set_slopes(
-            arrays.slope, duals, scale, power, params.own_slope, self.fixed
+            arrays.slope, duals, params.slope, power, params.own_slope, self.fixed
         )
         repricing.set_prices(arrays, duals, rate, self.fixed)
         if self.has_charges:
-            optimism = params.optimism[0] * (1 - penalty_ramp) + params.optimism[1] * penalty_ramp
-            in_use = params.charge_in_use if self.fixed else 1.0
-            repricing.share_charges(arrays, duals, optimism, in_use, params.message_cost, params.charge_scale)
+            repricing.share_charges(arrays, duals, params.optimism, params.message_cost, params.charge_scale)
 
     def busy(self) -> float:
         """The seconds that all steps take, latency apart."""

@@ -86,7 +86,7 @@ class RelayPlan:
         _add_loads(self.hops, self.demands, self.hop, arrays)
 
     def reroute(
-        self, arrays: PriceArrays, noise: float, revisit_rate: float, imitation_rate: float, seed: int
+        self, arrays: PriceArrays, noise: float, everyone: bool, imitation_rate: float, seed: int
     ) -> float:
         _reroute(self.hops, self.demands, self.hop, arrays, noise, seed)
         return self.pass_work()

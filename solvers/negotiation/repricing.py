@@ -157,10 +157,8 @@ def set_prices(arrays: PriceArrays, duals: Duals, rate: float, fixed: bool) -> N
 
 
 @in_place
-def share_charges(
-    arrays: PriceArrays, duals: Duals, optimism: float, in_use: float, base: float, scale: float
-) -> None:
-    """Price the tiers of latency and the messages. A charge that is paid anyway counts only `in_use` times.
+def share_charges(arrays: PriceArrays, duals: Duals, optimism: float, base: float, scale: float) -> None:
+    """Price the tiers of latency and the messages. All their prices are multiplied by `scale`.
 
     A chunk expects to share a charge with one newcomer, or with full `optimism` with its typical load.
     A message costs its sender's price, and `base` times the typical one.
@@ -179,7 +177,7 @@ def share_charges(
                 users += load[r, t]
             for r in range(first[TIERS], first[MESSAGES]):  # a route pays for each rise up to its own tier
                 tier = duals.tiers[r - first[TIERS]]
-                paid += (tier - below) * (in_use if users > 0.5 else 1.0) / (users + newcomers)
+                paid += (tier - below) / (users + newcomers)
                 price[r, t], users, below = scale * paid, users - load[r, t], tier
         for m in range(len(duals.sender) if family == MESSAGES else 0):
             r, s = first[MESSAGES] + m, first[SENDERS] + duals.sender[m]
@@ -187,5 +185,5 @@ def share_charges(
             for t in range(steps):
                 sent = load[r, t] > 0.5
                 charge = max(price[s, t] - slope[s] * sent, 0.0) + base * duals.typical[s]
-                charge *= scale * (in_use if load[r, t] > 1.5 else 1.0)
+                charge *= scale
                 price[r, t] = charge * newcomers / ((load[r, t] + newcomers) * (load[r, t] + newcomers))

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.negotiation.params import EngineParams
 from solvers.negotiation.prices import Resources
 from solvers.negotiation.rng import next_random
 from solvers.negotiation.tree_loads import HopTable
 from solvers.negotiation.trees import TreePlan, outgoing
 from topologies.support.compiled import Bools, Floats, Ints, compiled, in_place, inlined
 
+_ROUNDS = 2  # how often each tree is grown
 _HIGHEST = 300.0  # of an exponent, so that no sum of prices overflows
 
 
@@ -30,28 +30,33 @@ class _Prices(NamedTuple):
 
 
 def packing_work(first: TreePlan, slices: int) -> float:
-    """The work of growing each tree once."""
+    """The work of packing trees like those of `first`, with this many `slices`."""
     per_rank = len(first.hops.uses) / (len(first.hops.first) - 1)
-    return first.hop.size * slices * (100 + 0.5 * first.hop.shape[3] + 9 * per_rank)
+    return _ROUNDS * first.hop.size * slices * (100 + 0.5 * first.hop.shape[3] + 9 * per_rank)
 
 
-def packed(
-    first: TreePlan, allowed: Bools, resources: Resources, slices: int, charge: float, params: EngineParams
-) -> TreePlan:
-    """Trees for the blocks of `first`, over allowed hops that connect the ranks.
+def packed(first: TreePlan, resources: Resources, slices: int, rate: float, charge: float) -> TreePlan:
+    """Trees for this many `slices` of the blocks of `first`.
 
-    A level of depth costs the `charge` times what a hop of the tree before cost on average.
+    A link's price grows by e to the power `rate` while it fills up to the bandwidth term. A level of depth
+    costs the `charge` times what a hop of the tree before cost on average.
     """
     hops, (blocks, _, sides, n), links = first.hops, first.hop.shape, len(resources.share)
     hop, depth = (np.full((blocks, slices, sides, n), -1, kind) for kind in (np.int32, np.int16))
     prices = _Prices(*np.zeros((4, resources.first_rows[-1])))
-    prices.rise[:links] = np.minimum(
-        params.packing_rate * resources.seconds[:links] / slices / resources.bandwidth, 20
-    )
+    prices.rise[:links] = np.minimum(rate * resources.seconds[:links] / slices / resources.bandwidth, 20)
     prices.idle[:links] = prices.now[:links] = np.expm1(prices.rise[:links]) * (resources.share + 1 / links)
-    rounds = int(np.clip(params.packing_work[0] / packing_work(first, slices), *params.packing_rounds))
-    turns = np.tile(np.random.default_rng(0).permutation(blocks * slices), rounds)
-    _pack(hops, *outgoing(hops, allowed, n), allowed, first.roots, hop, depth, turns, prices, charge)
+    turns = np.tile(np.random.default_rng(0).permutation(blocks * slices), _ROUNDS)
+    _pack(
+        hops,
+        *outgoing(hops, np.ones(len(hops.source), bool), n),
+        first.roots,
+        hop,
+        depth,
+        turns,
+        prices,
+        charge,
+    )
     return TreePlan.in_turn(hops, first.roots, hop, depth)
 
 
@@ -84,7 +89,6 @@ def _pack(
     out_start: Ints,
     out_hop: Ints,
     out_to: Ints,
-    allowed: Bools,
     roots: Ints,
     hop: Ints,
     depth: Ints,
@@ -119,7 +123,7 @@ def _pack(
                     u, best, chosen = np.argmin(key), np.inf, int(np.int64(-1))
                     for h in range(first[base + u], first[base + u + 1]):
                         source = sender[h]
-                        if allowed[h] and (source == root or tree[source] >= 0):
+                        if source == root or tree[source] >= 0:
                             state, chance = next_random(state)
                             cost = _price(use_start, uses, trunk, h, price, paid) * (1 + 0.01 * chance)
                             if (cost := cost + level * (deep[source] + 1)) < best:

@@ -91,7 +91,7 @@ def reroute(
     scratch: ChunkTables,
     turns: Ints,
     noise: np.float32,
-    revisit_rate: float,
+    everyone: bool,
     imitation_rate: float,
     state: int,
 ) -> int:
@@ -103,10 +103,7 @@ def reroute(
         pick = turn + int(chance * (len(turns) - turn)) % (len(turns) - turn)
         block, slice_no = divmod(turns[pick], slices)
         turns[pick] = turns[turn]
-        state, chance = next_random(state)
-        if chance < revisit_rate or overloaded(
-            hops, hop[block, slice_no], step[block, slice_no], steps, arrays
-        ):
+        if everyone or overloaded(hops, hop[block, slice_no], step[block, slice_no], steps, arrays):
             done += 1
             state, chance = next_random(state)
             if chance < imitation_rate:

@@ -58,7 +58,7 @@ class TreePlan:
             return
         first, last = np.where(self.hop < 0, self.steps, self.step).min(axis=3), self.step.max(axis=3)
         depth, group = (last - first + 1).sum(axis=2)[:, 0], self.roots // self.hop.shape[3]
-        groups = [np.flatnonzero(group == one) for one in np.unique(group)]
+        groups = [np.flatnonzero(group == number) for number in np.unique(group)]
         depths = [max(int(np.quantile(depth[own], part)) for own in groups) for part in fractions]
         for steps in sorted(set(depths) - {self.steps}, reverse=True):
             model = np.arange(len(depth))
@@ -108,9 +108,9 @@ class TreePlan:
         add_loads(self.hops, self.hop, self.step, arrays, self._scratch.unpaid)
 
     def reroute(
-        self, arrays: PriceArrays, noise: float, revisit_rate: float, imitation_rate: float, seed: int
+        self, arrays: PriceArrays, noise: float, everyone: bool, imitation_rate: float, seed: int
     ) -> float:
-        turns, rates = np.arange(len(self.roots) * self.slices), (revisit_rate, imitation_rate)
+        turns, rates = np.arange(len(self.roots) * self.slices), (everyone, imitation_rate)
         tables = self.hops, self.roots, self.hop, self.step, arrays, self._scratch, turns
         done = tree_pass.reroute(*tables, np.float32(noise), *rates, seed)
         return self.pass_work() * (done / (len(self.roots) * self.slices) + 0.07)

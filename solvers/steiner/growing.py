@@ -106,23 +106,19 @@ def grow(
 
 
 @in_place
-def improve(tree: Tree, labels: Labels, graph: Graph, arrays: PriceArrays, part: float, state: int) -> bool:
-    """Cut off and attach again this part of the ranks that need the data or hand it to several."""
+def improve(tree: Tree, labels: Labels, graph: Graph, arrays: PriceArrays, state: int) -> bool:
+    """Cut off and attach again each rank that needs the data or hands it to several."""
     nodes, count = len(graph.group), listed(tree)
-    state = _shuffle(tree.order, count, state)
-    moved = 0
+    _shuffle(tree.order, count, state)
     for item in tree.order[:count]:
         if tree.parent[item] < 0 or is_fork(tree, item, nodes):
             continue
         child = tree.child[item]
         if not (tree.needed[item] or tree.sibling[child] >= 0 or tree.sibling[tree.child[child]] >= 0):
             continue
-        state, chance = next_random(state)
-        if moved == 0 or chance < part:
-            moved += 1
-            detach(tree, item, nodes)
-            if not attach(tree, labels, graph, arrays, item):
-                return False
+        detach(tree, item, nodes)
+        if not attach(tree, labels, graph, arrays, item):
+            return False
     return True
 
 

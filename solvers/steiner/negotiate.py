@@ -12,7 +12,7 @@ import numpy as np
 from solvers.budget import Budget
 from solvers.negotiation.params import EngineParams
 from solvers.negotiation.prices import PriceTable, Resources
-from solvers.negotiation.refinement import SearchTarget
+from solvers.negotiation.target import SearchTarget
 from solvers.steiner.params import SteinerParams
 from solvers.steiner.plan import SteinerPlan, SteinerSpace
 from solvers.steiner.shifting import Rates
@@ -31,7 +31,7 @@ class Priced(NamedTuple):
 
 @dataclass
 class SteinerSearch:
-    """One search. `found` gathers the best plan of each iteration."""
+    """One search. `kept` gathers the best plan of each iteration."""
 
     resources: Resources
     target: SearchTarget
@@ -39,11 +39,11 @@ class SteinerSearch:
     budget: Budget
     params: SteinerParams
     work: float = 0.0
-    found: list[Priced] = field(default_factory=list)
+    kept: list[Priced] = field(default_factory=list)
 
     @property
     def cost(self) -> float:
-        return min((one.cost for one in self.found), default=math.inf)
+        return min((priced.cost for priced in self.kept), default=math.inf)
 
     def run(self, spaces: Sequence[SteinerSpace]) -> None:
         """Draft a plan in each space, deepen the most promising while that pays, and polish it.
@@ -55,13 +55,13 @@ class SteinerSearch:
         if spaces and spaces[-1].ends.sum() * len(spaces[-1].latency) > params.large * self.target.effort:
             drafts, spaces = list(filter(None, [self._first(spaces[-1], self._large_steps(spaces[-1]))])), []
         for space in spaces:
-            if self.cost <= params.good * self.target.bound or (self.found and self.budget.expired):
+            if self.cost <= params.good * self.target.bound or (self.kept and self.budget.expired):
                 break
             if first := self._first(space, space.fewest_steps):
                 part = 1 / (1 + len(spaces))
                 drafts.append(self._deepened(first, self._left * part, self.budget.share(part)))
         if drafts and not self._over:
-            best = min(drafts, key=lambda one: one.cost)
+            best = min(drafts, key=_cost)
             self._shortened(
                 self._negotiated(best, params.final_passes, self._left, self.budget, params.polish_point)
             )
@@ -75,7 +75,7 @@ class SteinerSearch:
         """Start afresh with a step fewer, for as long as a step's latency is most of what is lost."""
         params, target, space = self.params, self.target, best.plan.space
         while not self._over and (used := int(np.count_nonzero(best.plan.latencies()))) > space.fewest_steps:
-            excess = best.cost - best.fixed - target.bandwidth - target.reduction
+            excess = target.excess(best.cost, best.fixed)
             if excess > best.fixed / used or not (first := self._first(space, used - 1)):
                 return
             shorter = self._negotiated(first, params.final_passes, self._left, self.budget)
@@ -89,7 +89,7 @@ class SteinerSearch:
             latest = latest._replace(plan=latest.plan.retimed(self._next_steps(latest), self.seeds))
             latest = self._negotiated(latest, params.draft_passes, work / 2, self.budget.share(0.3))
             misses = 0 if latest.cost < best.cost * (1 - params.step_gain) else misses + 1
-            best = min(best, latest, key=lambda one: one.cost)
+            best = min(best, latest, key=_cost)
         return best
 
     @property
@@ -100,13 +100,12 @@ class SteinerSearch:
     def _over(self) -> bool:
         return self.cost <= self.target.goal or self._left <= 0 or self.budget.expired
 
-    def _next_steps(self, found: Priced) -> int:
+    def _next_steps(self, priced: Priced) -> int:
         """A pipeline's loss falls about as 1 / steps, so steps pay until their fixed cost is as great."""
-        used = int(np.count_nonzero(found.plan.latencies()))
-        excess = found.cost - found.fixed - self.target.bandwidth - self.target.reduction
-        balanced = math.sqrt(used * max(excess, 0) / max(found.fixed / used, 1e-300))
+        used = int(np.count_nonzero(priced.plan.latencies()))
+        balanced = self.target.balanced_steps(priced.cost, priced.fixed, used)
         steps = min(max(round(0.85 * balanced), used + 1), round(used * self.params.step_growth) + 1)
-        return min(max(steps, found.plan.space.fewest_steps), self.target.max_steps)
+        return min(max(steps, priced.plan.space.fewest_steps), self.target.max_steps)
 
     def _large_steps(self, space: SteinerSpace) -> int:
         fewest, (growth, usual) = space.fewest_steps, self.params.large_steps
@@ -125,13 +124,13 @@ class SteinerSearch:
         table.arrays.base_cost[:rows] = table.weight
         table.arrays.base_cost[rows:] = self.resources.tiers / table.unit / space.demands.amount.sum()
         tables, offers = scratch(space.graph, steps), np.ones(len(space.ends), np.int64)
-        first = plan.rerouted(table.arrays, tables, offers, Rates(1.0, 0.0, 0.0, 1e-3), self.seeds)
+        first = plan.rerouted(table.arrays, tables, offers, Rates(1.0, 0.0, 1e-3), self.seeds)
         self.work += _work(tables[0])
         if first is None:
             return None
         fixed = float(first.latencies().sum())
-        self.found.append(Priced(first, table.busy() + fixed, fixed))
-        return self.found[-1]
+        self.kept.append(Priced(first, table.busy() + fixed, fixed))
+        return self.kept[-1]
 
     def _negotiated(
         self, start: Priced, passes: int, work: float, budget: Budget, begin: float = 0.0
@@ -146,18 +145,18 @@ class SteinerSearch:
         table.initialize(start.multipliers)
         tables, fixed = scratch(plan.space.graph, steps), float(plan.latencies().sum())
         best, spent, seconds = Priced(plan, table.busy() + fixed, fixed), 0.0, budget.remaining
-        rates = Rates(
-            params.fresh, params.exchanged, params.lifted, float(table.arrays.base_cost[: table.links].min())
-        )
+        rates = Rates(params.fresh, params.lifted, float(table.arrays.base_cost[: table.links].min()))
         for number in range(passes):
             hurry = 1 - budget.remaining / seconds if 0 < seconds < math.inf else 0.0
             if spent >= work or best.cost <= self.target.goal or budget.expired:
                 break
-            ramp = begin + (1 - begin) * max(number / (passes - 1), spent / work, hurry * (hurry > 0.6))
+            ramp = begin + (1 - begin) * max(
+                number / (passes - 1), spent / work, hurry if hurry > 0.6 else 0.0
+            )
             slope, rate, sharing = (
                 a * (b / a) ** ramp for a, b in (params.slope, params.rate, params.sharing)
             )
-            table.params = replace(table.params, soft_slope=slope)
+            table.params = replace(table.params, slope=slope)
             table.reprice(0.0, rate)
             self._share_latency(table, plan, sharing)
             plan = plan.rerouted(table.arrays, tables, self._offers(plan, part), rates, self.seeds) or plan
@@ -165,12 +164,12 @@ class SteinerSearch:
             spent, part = spent + effort, min(1.0, max(part * work / params.least_passes / effort, part / 2))
             if (busy := table.busy()) + 0.8 * best.fixed < best.cost:
                 fixed = float(plan.latencies().sum())
-                best = min(best, Priced(plan, busy + fixed, fixed), key=lambda one: one.cost)
+                best = min(best, Priced(plan, busy + fixed, fixed), key=_cost)
         self.work += spent
-        self.found.append(best._replace(multipliers=table.multiplier))
+        self.kept.append(best._replace(multipliers=table.multiplier))
         ratio = min(self.cost, self.target.below) / self.target.bound
         self.budget.report(f"the best so far costs {ratio:.3f} times the bound")
-        return self.found[-1]
+        return self.kept[-1]
 
     def _offers(self, plan: SteinerPlan, part: float) -> Ints:
         """The new trees of each demand in a pass, which does this part of a full one."""
@@ -186,6 +185,10 @@ class SteinerSearch:
         rise = np.diff(self.resources.tiers, prepend=0)[:, None] / table.unit
         price = np.cumsum(rise * newcomers / (users + newcomers) ** 2, axis=0)
         table.arrays.price[rows] = self.params.charge_scale * price
+
+
+def _cost(priced: Priced) -> float:
+    return priced.cost
 
 
 def _work(tree: Tree) -> float:

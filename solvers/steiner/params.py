@@ -24,8 +24,6 @@ class SteinerParams:
     """The new trees of a pass, which demands share by size. Each gets one as well."""
     fresh: float = 0.3
     """The chance that a new tree is grown from nothing, and not made from an old one."""
-    exchanged: float = 1.0
-    """The part of its ranks that a new tree attaches again."""
     lifted: float = 0.02
     """The part of the old tree's load that is left out of the prices meanwhile."""
 
@@ -54,5 +52,3 @@ class SteinerParams:
     """The most steps, unless the network needs more."""
     tiers: int = 9
     """Routes are sorted into at most so many tiers by their latency."""
-    seconds: float = 10.0
-    """The most work of a search under the default time limit."""

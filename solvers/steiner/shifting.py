@@ -27,10 +27,9 @@ class Forest(NamedTuple):
 
 
 class Rates(NamedTuple):
-    """See `SteinerParams`."""
+    """`fresh` and `lifted` are those of `SteinerParams`, and `noise` is the random cost that breaks ties."""
 
     fresh: float
-    exchanged: float
     lifted: float
     noise: float
 
@@ -182,7 +181,7 @@ def reroute(
             if not fresh:
                 read(tree, graph, arrays, records, start[source])
             if trees > first:
-                found = found and improve(tree, labels, graph, arrays, rates.exchanged, state)
+                found = found and improve(tree, labels, graph, arrays, state)
             size = (
                 write(tree, graph, arrays, records[: len(records) - owed], end, rates.noise, state)
                 if found

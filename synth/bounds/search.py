@@ -31,8 +31,11 @@ _SIMPLEX_ORBITS, _SIMPLEX_ENTRIES = 128, 2500  # the most link orbits, and orbit
 _SIMPLEX_ROUNDS, _SIMPLEX_WORK = 200, 4e8
 
 
-def quick_bound(problem: Problem) -> Bound:
-    """The best bound for `problem` that a cut or a partition proves, with no solver."""
+def quick_bound(problem: Problem, budget: Budget | None = None) -> Bound:
+    """The best bound for `problem` that a cut or a partition proves, with no solver.
+
+    A long list of blocks takes seconds for each cut, so it tries only one once the `budget` has expired.
+    """
     if same := equivalent(problem):
         return quick_bound(same.problem).restated(problem)
     if not problem.pattern.receivers.any():
@@ -43,6 +46,8 @@ def quick_bound(problem: Problem) -> Bound:
     proof = Bound(problem, terms(problem, prices), prices, cut_is_optimal(problem))
     for cut in others:
         if cut.estimate > proof.terms.bandwidth * (1 + EXACT):
+            if problem.listed and budget and budget.expired:
+                return replace(proof, tight=False).coupled()
             proof = proof.raised(cut.links.astype(float), EXACT)
     return proof.coupled()
 

@@ -17,13 +17,17 @@ _COMMANDS = [name for names in TASKS.values() for name in names]
 
 class _Command(Subcommand):
     def invoke(self, ctx: click.Context) -> Any:
-        if "time_limit" in ctx.params:  # it searches, so a first run has much to compile
-            from solvers.budget import tell_of_compiling
-            from synth.cli.precompiling import share_compiling
+        if "time_limit" not in ctx.params:
+            return super().invoke(ctx)
+        # The command searches, so a first run has much to compile, and a stage may not fit in memory.
+        from solvers.budget import tell_of_compiling
+        from synth.cli.precompiling import share_compiling
+        from synth.model.memory import failing_allocations
 
-            tell_of_compiling(warn)
-            share_compiling()
-        return super().invoke(ctx)
+        tell_of_compiling(warn)
+        share_compiling()
+        with failing_allocations():
+            return super().invoke(ctx)
 
 
 def _command(name: str) -> Subcommand:

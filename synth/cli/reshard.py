@@ -75,6 +75,7 @@ def command(
         if result.cost:
             rows = [(name, format_time(cost), f"{cost / result.cost:.2f}×") for name, cost in others.items()]
             yield from ["", *table([("other way", "cost", "of ours"), *rows])]
+        yield from (f"Note: {note}." for note in result.notes)
 
     record = {key: getattr(result, key) for key in ("cost", "bound", "ratio", "steps", "method", "cut_short")}
     emit(as_json, record | {"blocks": len(pattern), "baselines": others}, summary)

@@ -90,6 +90,8 @@ def _record(result: Result) -> dict[str, Any]:
         "baselines": dict(result.baselines),
         "nccl": result.nccl and result.nccl._asdict(),
         "gain": result.gain,
+        "stages": [stage._asdict() for stage in result.stages],
+        "notes": list(result.notes),
         "cut_short": result.cut_short,
     }
 
@@ -133,3 +135,4 @@ def _summary(result: Result) -> Iterator[str]:
             (name, format_time(cost), f"{cost / result.cost:.2f}×") for name, cost in result.baselines.items()
         ]
         yield from table([("textbook algorithm", "cost", "of ours"), *rows])
+    yield from (f"Note: {note}." for note in result.notes)

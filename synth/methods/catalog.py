@@ -1,26 +1,28 @@
-"""The methods of the portfolio. Each takes the portfolio and a budget, and yields candidates."""
+"""The methods that stages run. Each takes the portfolio and a time budget, and yields candidates."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from solvers.budget import Budget
-from solvers.negotiation.params import EngineParams
+from synth.bounds import best_bound
 from synth.methods.baselines import NAMES, Baseline, baselines
-from synth.methods.engine import PARAMS, Engine
-from synth.methods.engine.formulation import Draft
-from synth.methods.engine.starts import WarmStart
+from synth.methods.baselines.listed import direct_seconds
+from synth.methods.engine import Engine, WarmStart, run_engine
+from synth.methods.folded.building import folded_schedule, folding_generators
 from synth.methods.pipelining import PIPELINED, pipelined_baselines
 from synth.methods.portfolio import Candidate, Portfolio
+from synth.model.limits import finishing_seconds
 from topologies.support.errors import InputError, quoted, suggestion
 
 METHODS = ("engine", *NAMES, *(PIPELINED + name for name in NAMES))
 
 
 def known_method(method: str | None) -> str | None:
-    """The method's name as `METHODS` spells it."""
+    """The name of `method` as `METHODS` spells it."""
     name = None if method is None else str(method).strip().lower().replace("_", "-")
     if name is not None and name not in METHODS:
         hint = suggestion(name, METHODS) or f"; choose from engine, {', '.join(NAMES)}"
@@ -28,73 +30,108 @@ def known_method(method: str | None) -> str | None:
     return name
 
 
+def link_prices(portfolio: Portfolio, budget: Budget, effort: float) -> Iterable[Candidate]:
+    """Raise the bound by better link prices, with the fraction `effort` of the work of `synth.bound`."""
+    effort *= portfolio.options.effort
+    portfolio.proof = best_bound(portfolio.problem, budget, portfolio.proof, portfolio.cost, effort=effort)
+    return ()
+
+
+def folded(portfolio: Portfolio, budget: Budget) -> Iterator[Candidate]:
+    """Breadth-first trees or paths, folded by the problem's symmetry, if it has enough."""
+    generators = folding_generators(portfolio.problem, budget)
+    if generators is not None:
+        seed = portfolio.options.seed
+        schedule = folded_schedule(portfolio.proof, generators, portfolio.limits, budget, seed)
+        if schedule is not None:
+            yield Candidate.of(schedule.method, schedule)
+
+
 def textbook(portfolio: Portfolio, budget: Budget) -> Iterator[Candidate]:
     """The textbook algorithms. All are priced for comparison, even where the user asked for one method."""
-    portfolio.textbook = baselines(portfolio.problem, budget, max_steps=portfolio.limits.steps)
+    problem = portfolio.problem
+    seconds = direct_seconds(problem, problem.listed) if problem.listed else finishing_seconds(problem)
+    if portfolio.best and not budget.allows(seconds):
+        return iter(())  # no time limit can stop the pricing of the first one
+    portfolio.textbook = baselines(problem, budget, max_steps=portfolio.limits.steps)
     if portfolio.runtime:
         portfolio.textbook = portfolio.runtime.textbook(portfolio.textbook, budget)
     return map(Candidate.priced, _allowed(portfolio))
 
 
-def pipelined(portfolio: Portfolio, budget: Budget, below: float = math.inf) -> Iterator[Candidate]:
-    """The best pipeline of the algorithms that `textbook` has priced."""
-    below = min(below, portfolio.to_beat)
-    make, limits = partial(pipelined_baselines, _allowed(portfolio), budget, below=below), portfolio.limits
-    for found in portfolio.runtime.pipelines(make, limits) if portfolio.runtime else make(limits):
-        yield Candidate.of(*found)
+def pipelined(portfolio: Portfolio, budget: Budget, within: float = math.inf) -> Iterator[Candidate]:
+    """The best pipeline of a textbook algorithm, if it costs less than `within` times the bound."""
+    below = min(within * portfolio.proof.value, portfolio.to_beat)
+    make = partial(pipelined_baselines, _allowed(portfolio), budget, below=below)
+    limits = portfolio.limits
+    for name, schedule in portfolio.runtime.pipelines(make, limits) if portfolio.runtime else make(limits):
+        yield Candidate.of(name, schedule)
 
 
 def engine(
-    portfolio: Portfolio,
-    budget: Budget,
-    part: float = 1.0,
-    params: EngineParams = PARAMS,
-    start: WarmStart | None = None,
+    portfolio: Portfolio, budget: Budget, effort: float = 1.0, start: WarmStart | None = None
 ) -> Iterator[Candidate]:
-    """The general engine, with this part of the portfolio's effort.
+    """The general engine, with the fraction `effort` of its usual work.
 
-    Unless it is given a `start`, it also starts from the best textbook schedule, so it never does worse.
+    It searches from fresh plans and from the best textbook schedule, or else only from a warm `start`.
     """
-    proof, limits = portfolio.proof, portfolio.limits
-    limits = portfolio.runtime.for_engine(limits) if portfolio.runtime else limits
-    if not proof.terms.bandwidth:
+    options, runtime = portfolio.options, portfolio.runtime
+    if not portfolio.proof.terms.bandwidth:
         return
-    search = Engine(proof, limits, budget, part * portfolio.effort, portfolio.seed, params, portfolio.routes)
-    usable = [one for one in portfolio.textbook if limits.allow(one.steps, one.slices)]
-    usable = usable if params.from_textbook and not (start or portfolio.routes) else []
-    if not (usable and search.shave(usable[0].build)):
-        search.search(portfolio.to_beat, start)
-    if usable:
-        best, own = usable[0], min((draft.cost for draft in search.drafts), default=math.inf)
-        few = proof.problem.deliveries <= params.improved_chunks and not proof.problem.listed
-        if best.cost < params.from_textbook * own and few:
-            search.improve(best.build(), best.cost)
-        if portfolio.only == "engine" and best.cost < own:
-            search.drafts.append(Draft(best.cost, best.steps, best.slices, best.build))
-    if not start:
-        search.coarsen()
-    yield from (Candidate("engine", *draft) for draft in search.drafts)
+    limits = runtime.for_engine(portfolio.limits) if runtime else portfolio.limits
+    usable = [entry for entry in portfolio.textbook if limits.allow(entry.steps, entry.slices)]
+    best_textbook = usable[0] if usable and not (start or runtime) else None
+    search = Engine(
+        portfolio.proof,
+        limits,
+        budget,
+        effort * options.effort,
+        options.seed,
+        routes=runtime.fabric.routes if runtime else None,
+        start=start,
+        textbook=best_textbook,
+        below=portfolio.to_beat,
+    )
+    for name, drafts in run_engine(search):
+        yield from (Candidate("engine", *draft) for draft in drafts)
+        portfolio.report(f"engine: {name}")
+    if options.method == "engine" and best_textbook and best_textbook.cost < portfolio.cost:
+        yield replace(Candidate.priced(best_textbook), method="engine")  # a start that nothing improved on
+
+
+def fewest_steps(portfolio: Portfolio, budget: Budget) -> Iterable[Candidate]:
+    """Raise `Impossible` if it can be proved that no schedule keeps the limit on steps."""
+    from synth.methods.exact.limited import require_steps  # OR-Tools takes a second to load
+
+    assert portfolio.limits.steps is not None
+    require_steps(portfolio.problem, portfolio.limits.steps, budget)
+    return ()
 
 
 def exact(portfolio: Portfolio, budget: Budget) -> Iterator[Candidate]:
     """The exact solver, which improves on the best schedule so far where the network is small."""
-    from synth.methods.exact import improve  # OR-Tools takes a second to load
+    from synth.methods.exact import improve
 
-    found = improve(
+    schedule = improve(
         portfolio.problem,
         budget,
         max_steps=portfolio.limits.steps,
         max_slices=portfolio.limits.slices,
         start=portfolio.best.build() if portfolio.best else None,
-        seed=portfolio.seed,
+        seed=portfolio.options.seed,
         proof=portfolio.proof,
     )
-    if found is not None:
-        yield Candidate.of("exact", found)
+    if schedule is not None:
+        yield Candidate.of("exact", schedule)
 
 
 def _allowed(portfolio: Portfolio) -> list[Baseline]:
-    only = portfolio.only
+    """The textbook algorithms that the user's options let compete."""
+    method = portfolio.options.method
+    if portfolio.options.folded:
+        return []
     return [
-        one for one in portfolio.textbook if only in (None, one.name, PIPELINED + one.name) or not one.steps
+        algorithm
+        for algorithm in portfolio.textbook
+        if method in (None, algorithm.name, PIPELINED + algorithm.name) or not algorithm.steps
     ]

@@ -1,16 +1,17 @@
 """Pipelining: the data is cut into segments, and each follows a schedule one step behind the one before."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from solvers.budget import Budget
-from solvers.segments import Term, best_segments, pipeline_cost
+from solvers.segments import Term, best_segments, pipeline_loads
 from synth.methods.baselines import Baseline
 from synth.methods.baselines.planner import Planner, Routed
+from synth.model.costs import Costs
 from synth.model.layout import sorted_by_journey
 from synth.model.limits import Limits
 from synth.model.moves import Moves, assemble, moves_of
@@ -29,15 +30,25 @@ _SIMPLER = 4
 _MOST_ROUTES = 2**24
 _MOST_DELIVERIES = 2**28
 _LEAST_GAIN = 1e-3
-_SECONDS = 1.5e-7, 2e-8  # about what building takes, for each route and each delivery of each segment
+_ROUTE_SECONDS, _DELIVERY_SECONDS = 1.5e-7, 2e-8  # about what it takes to build one of each
+
+
+def pipeline_seconds(costs: Costs, latency: Floats, loads: Mapping[str, Term], sizes: Sequence[int]) -> float:
+    """The cost of segments in the proportions of `sizes`, without the launch time.
+
+    `latency` has the seconds of each step of one segment's schedule, and `loads` has its use of links, adders
+    and senders, by the names of the arguments of `Costs.step_seconds`.
+    """
+    longest, *peaks = pipeline_loads(latency, list(loads.values()), sizes)
+    return float(costs.step_seconds(longest, **dict(zip(loads, peaks, strict=True))).sum())
 
 
 class Pipeline(NamedTuple):
-    """What each step of one segment's schedule costs, and the segment's slices, routes and deliveries."""
+    """One segment's schedule: its `latency` and `loads` as in `pipeline_seconds`, and how large it is."""
 
     problem: Problem
     latency: Floats
-    terms: Sequence[Term]
+    loads: Mapping[str, Term]
     slices: int
     routes: int
     deliveries: int
@@ -48,18 +59,15 @@ class Pipeline(NamedTuple):
 
     def most_segments(self, limits: Limits) -> int:
         most = min(_MOST_ROUTES // self.routes, _MOST_DELIVERIES // self.deliveries)
-        return max(
-            1,
-            min(
-                most,
-                (limits.steps or most + self.steps) - self.steps + 1,
-                (limits.slices or most * self.slices) // self.slices,
-            ),
-        )
+        if limits.steps:
+            most = min(most, limits.steps - self.steps + 1)
+        if limits.slices:
+            most = min(most, limits.slices // self.slices)
+        return max(1, most)
 
     def in_time(self, limits: Limits, budget: Budget) -> Limits:
         """The limits, with fewer steps if the budget has no time to build the best number of segments."""
-        each = _SECONDS[0] * self.routes + _SECONDS[1] * self.deliveries
+        each = _ROUTE_SECONDS * self.routes + _DELIVERY_SECONDS * self.deliveries
         if budget.remaining > each * self.most_segments(limits) or budget.allows(
             each * len(self.best(limits))
         ):
@@ -74,8 +82,8 @@ class Pipeline(NamedTuple):
         return self.cost(sizes) * (1 + charge * (bulk + _PER_ROUTE * self.routes * len(sizes)))
 
     def cost(self, sizes: Sequence[int]) -> float:
-        """Seconds, without the launch time."""
-        return pipeline_cost(self.latency, self.terms, sizes)
+        """The seconds of segments in the proportions of `sizes`, without the launch time."""
+        return pipeline_seconds(self.problem.costs, self.latency, self.loads, sizes)
 
     def best(self, limits: Limits, charge: float = 1.0) -> tuple[int, ...]:
         return best_segments(lambda sizes: self.score(sizes, limits, charge), self.most_segments(limits))
@@ -115,47 +123,47 @@ def pipelined(schedule: Schedule, sizes: Sequence[int], *, within_blocks: bool =
 
 
 def pipelined_baselines(
-    found: Sequence[Baseline], budget: Budget, limits: Limits, below: float = math.inf
+    algorithms: Sequence[Baseline], budget: Budget, limits: Limits, below: float = math.inf
 ) -> list[tuple[str, Schedule]]:
-    """The best pipelined algorithm at any radix, with its name, if it costs less than `below`.
+    """The best pipeline of the `algorithms` at any radix, with its name, if it costs under `below` seconds.
 
     A simpler pipeline of the same algorithm may come before it.
     """
-    below = min([below, *(one.cost for one in found if limits.allow(1, one.slices))]) * (1 - _LEAST_GAIN)
-    below -= (
-        found[0].planner.problem.costs.launch_time if found else 0.0
-    )  # which pipelines are priced without
+    if not algorithms:
+        return []
+    plain = (algorithm.cost for algorithm in algorithms if limits.allow(1, algorithm.slices))
+    below = min([below, *plain]) * (1 - _LEAST_GAIN) - algorithms[0].planner.problem.costs.launch_time
     hopeful = [
-        (floor, one, plan)
-        for one in found
-        for plan in one.plans
-        if plan.length > 1 and not budget.expired and (floor := one.planner.floor(plan, below)) < below
+        (floor, algorithm, plan)
+        for algorithm in algorithms
+        for plan in algorithm.plans
+        if plan.length > 1 and not budget.expired and (floor := algorithm.planner.floor(plan, below)) < below
     ]
     best, winner = math.inf, None
-    for floor, one, plan in sorted(hopeful, key=lambda entry: entry[0]):
+    for floor, algorithm, plan in sorted(hopeful, key=lambda entry: entry[0]):
         if floor >= best or (winner and budget.expired):
             break
-        pipeline = _pipeline(one.planner, plan)
+        pipeline = _pipeline(algorithm.planner, plan)
         allowed = pipeline.in_time(limits, budget)
         sizes = pipeline.best(allowed)
-        if (
-            len(sizes) > 1
-            and pipeline.cost(sizes) < below
-            and (score := pipeline.score(sizes, limits)) < best * (1 - 1e-9)
-        ):
-            best, winner = score, (one, plan, pipeline, sizes, allowed)
+        score = pipeline.score(sizes, limits)
+        if len(sizes) > 1 and pipeline.cost(sizes) < below and score < best * (1 - 1e-9):
+            best, winner = score, (algorithm, plan, pipeline, sizes, allowed)
     if winner is None:
         return []
-    one, plan, pipeline, sizes, allowed = winner
-    schedule, choices = one.planner.build(plan), {pipeline.best(allowed, _SIMPLER): None, sizes: None}
-    return [(PIPELINED + one.name, pipelined(schedule, sizes)) for sizes in choices]
+    algorithm, plan, pipeline, sizes, allowed = winner
+    schedule, choices = (
+        algorithm.planner.build(plan),
+        dict.fromkeys([pipeline.best(allowed, _SIMPLER), sizes]),
+    )
+    return [(PIPELINED + algorithm.name, pipelined(schedule, sizes)) for sizes in choices]
 
 
 def _pipeline(planner: Planner, plan: Routed) -> Pipeline:
     problem = planner.problem
     routes = sum(step.round.turns * step.router.load(step.round).routes for step in plan.steps)
-    deliveries = (
-        len(problem.groups) * plan.pieces * (len(plan.steps) if problem.pattern.unicast else problem.n)
-    )
-    routes += deliveries // 4 * (not problem.pattern.interchangeable)  # each needs a range of its own
+    hops = len(plan.steps) if problem.pattern.unicast else problem.n
+    deliveries = len(problem.groups) * plan.pieces * hops
+    if not problem.pattern.interchangeable:
+        routes += deliveries // 4  # each needs a range of its own
     return Pipeline(problem, *planner.profile(plan), plan.slices, routes, deliveries)

@@ -1,4 +1,4 @@
-"""The portfolio: the best bound so far, and the cheapest schedule that any method has offered."""
+"""The portfolio: the best bound so far, and the cheapest schedule that any stage has offered."""
 
 from __future__ import annotations
 
@@ -6,78 +6,112 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
 
 from solvers.budget import Budget
-from synth.bounds import Bound, best_bound
+from synth.bounds import Bound, quick_bound
 from synth.methods.baselines import Baseline
 from synth.methods.engine import PARAMS, tolerance
-from synth.methods.result import InvalidCandidate, Result, verified
-from synth.methods.runtimes import RuntimeRules
+from synth.methods.result import InvalidCandidate, Result, StageReport, verified
+from synth.methods.runtimes import Capabilities, RuntimeRules
 from synth.model.cost import cost
 from synth.model.errors import OutOfTime
 from synth.model.layout import contiguous
 from synth.model.limits import Limits
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
-from synth.model.ways import RouteFunction
+from topologies.support.units import format_time
 
 _COMPARED_CHUNKS = 1_000_000  # deliveries of single chunks, up to which schedules are compared and laid out
+_ROUNDING = 1 + 1e-9
 
 
 class InvalidMethodWarning(RuntimeWarning):
     """A method made a schedule that the verifier refused."""
 
 
+@dataclass(frozen=True)
+class Options:
+    """What the user asks of a synthesis, as `synthesize` describes it. `effort` scales the planned work."""
+
+    limits: Limits = field(default_factory=Limits)
+    runtime: str | Capabilities | None = None
+    method: str | None = None
+    folded: bool | None = None
+    seed: int = 0
+    effort: float = 1.0
+
+
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A schedule that is priced, and is built only if it is needed."""
+    """A schedule that has a `cost` in seconds, and is built only if it is needed."""
 
     method: str
     cost: float
     steps: int
     slices: int
     build: Callable[[], Schedule]
+    folded: bool = False
 
     @classmethod
     def of(cls, method: str, schedule: Schedule) -> Candidate:
-        return cls(method, cost(schedule), len(schedule), schedule.slices, lambda: schedule)
+        return cls(method, cost(schedule), len(schedule), schedule.slices, lambda: schedule, schedule.folded)
 
     @classmethod
-    def priced(cls, one: Baseline) -> Candidate:
-        return cls(one.name, one.cost, one.steps, one.slices, one.build)
-
-    def on(self, problem: Problem) -> Candidate:
-        """The same schedule for a network that has further links."""
-        return replace(self, build=lambda: replace(self.build(), problem=problem))
+    def priced(cls, algorithm: Baseline) -> Candidate:
+        return cls(algorithm.name, algorithm.cost, algorithm.steps, algorithm.slices, algorithm.build)
 
 
-Method = Callable[["Portfolio", Budget], Iterable[Candidate]]
-"""A way to make schedules. It reads the problem, the limits and the cost to beat from the portfolio."""
+class Stage(NamedTuple):
+    """One stage of a search: if it `applies`, it gets this `share` of the time that is left, and is `run`.
+
+    It reads the problem, the options and the cost to beat from the portfolio, and yields candidates.
+    """
+
+    name: str
+    applies: Callable[[Portfolio], bool]
+    share: float
+    run: Callable[[Portfolio, Budget], Iterable[Candidate]]
 
 
 @dataclass
 class Portfolio:
-    """The state of one synthesis.
+    """The state of one synthesis. Only candidates that keep the `limits` and the `runtime`'s rules count.
 
-    Only candidates that keep the limits count. With `routes`, the engine takes only those.
-    `only` names the one method that the user asked for, and `textbook` holds the algorithms priced so far.
+    `textbook` holds the algorithms that have been priced. Where the problem is a rewrite of another, `rival`
+    is the cost in seconds that the other already has.
     """
 
     proof: Bound
-    limits: Limits = field(default_factory=Limits)
-    seed: int = 0
-    effort: float = 1.0
-    only: str | None = None
-    min_gain: float = PARAMS.min_gain
-    textbook: list[Baseline] = field(default_factory=list)
-    routes: RouteFunction | None = None
+    options: Options = field(default_factory=Options)
     runtime: RuntimeRules | None = None
+    rival: float | None = None
+    min_gain: float = PARAMS.tolerance / 2
+    textbook: list[Baseline] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)
     best: Candidate | None = None
+    reports: list[StageReport] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    _out_of_memory: MemoryError | None = None
+
+    @classmethod
+    def of(cls, problem: Problem, options: Options, budget: Budget, rival: float | None = None) -> Portfolio:
+        """An empty portfolio with a first bound. Raises `InputError` if the runtime cannot run `problem`."""
+        if options.runtime is None:
+            return cls(quick_bound(problem, budget), options, None, rival)
+        rules = RuntimeRules.of(options.runtime, problem, options.limits.slices)
+        return cls(quick_bound(rules.problem, budget), options, rules, rival)
 
     @property
     def problem(self) -> Problem:
         return self.proof.problem
+
+    @property
+    def limits(self) -> Limits:
+        """The stricter of the user's limits and the runtime's."""
+        return self.runtime.tightened(self.options.limits) if self.runtime else self.options.limits
 
     @property
     def cost(self) -> float:
@@ -90,65 +124,106 @@ class Portfolio:
 
     @property
     def settled(self) -> bool:
-        """Whether the best is so near the bound that no more search is worth its time."""
-        return self.cost <= self.proof.value * (1 + tolerance(self.problem))
+        """Whether the best, or the rival, is so near the bound that no more search is worth its time."""
+        return min(self.cost, self.rival or math.inf) <= self.proof.value * (1 + tolerance(self.problem))
 
-    def run(self, method: Method, budget: Budget) -> bool:
-        """Let a method offer its candidates, and say whether one of them is the new best."""
-        before = self.best
-        for candidate in self._conforming(method(self, budget)):
+    def run(self, stages: Iterable[Stage], budget: Budget) -> None:
+        """Run each of the `stages` that applies, in turn. One that runs out of memory is given up."""
+        for stage in stages:
+            if not stage.applies(self):
+                continue
+            try:
+                self.offer(stage.run(self, budget.share(stage.share)))
+            except MemoryError as error:
+                self._out_of_memory = error.with_traceback(None)
+                self.notes.append(f"the stage '{stage.name}' did not fit in memory, and was left out")
+            if not any(report.name.startswith(f"{stage.name}: ") for report in self.reports):
+                self.report(stage.name)  # one that has parts reports those instead
+
+    def report(self, name: str) -> None:
+        """Record that the stage `name` has run, with what has been gained since the last record."""
+        before = self.reports[-1].cost if self.reports else None
+        now = self.best.cost if self.best else None
+        gain = 1 - now / before if before and now is not None else 0.0
+        self.reports.append(StageReport(name, now, self.proof.value, gain))
+
+    def offer(self, candidates: Iterable[Candidate]) -> None:
+        """Keep those of the `candidates` that are allowed."""
+        for candidate in self._conforming(candidates):
             if self.limits.allow(candidate.steps, candidate.slices):
                 self.candidates.append(candidate)
-                self.best = candidate if candidate.cost < self.cost * (1 - 1e-12) else self.best
-        return self.best is not before
+                if candidate.cost * _ROUNDING < self.cost:
+                    self.best = candidate
 
-    def tighten(self, budget: Budget, part: float) -> None:
-        """Spend this part of the effort on the bound."""
-        self.proof = best_bound(self.problem, budget, self.proof, self.cost, effort=part * self.effort)
+    def simplest(self) -> tuple[str, Schedule]:
+        """The method and the schedule of the simplest of the cheapest candidates, not yet verified."""
+        chosen, schedule = _simplest(self._near_best(self.candidates))
+        return chosen.method, schedule
 
     def result(self) -> Result:
-        """The simplest of the best candidates, verified. An invalid one is passed over with a warning."""
-        left, costs = list(self.candidates), {one.name: one.cost for one in self.textbook}
+        """The simplest of the cheapest candidates, verified.
+
+        A candidate that does not fit in memory is passed over with a note, and an invalid one with a warning.
+        """
+        left, baselines = list(self.candidates), {entry.name: entry.cost for entry in self.textbook}
         while left:
-            chosen, schedule = self._simplest(left)
+            near = self._near_best(left)
+            chosen = near[0]
             try:
-                return verified(schedule, chosen.method, self.proof, costs)
+                chosen, schedule = _simplest(near)
+                result = verified(schedule, chosen.method, self.proof, baselines)
+            except MemoryError as error:
+                self._out_of_memory = error.with_traceback(None)
+                baselines.pop(chosen.method, None)
+                self.notes.append(
+                    f"{chosen.method} would cost {format_time(chosen.cost)}, but does not fit in memory"
+                )
             except InvalidCandidate as reason:
                 message = f"the method {chosen.method} made an invalid schedule, which is a bug: {reason}"
                 warnings.warn(
-                    f"{message}. The best valid schedule is returned.", InvalidMethodWarning, stacklevel=2
+                    f"{message}. The best valid one is returned.", InvalidMethodWarning, stacklevel=2
                 )
-                left.remove(chosen)
-                if not left and chosen.method not in costs:  # the user asked for this method alone
-                    left = [
-                        Candidate.priced(one)
-                        for one in self.textbook
-                        if self.limits.allow(one.steps, one.slices)
-                    ]
-        raise OutOfTime(f"no schedule was found{self.limits}, and none was proved impossible")
+            else:
+                if result.cost <= chosen.cost * _ROUNDING:
+                    return replace(result, stages=tuple(self.reports), notes=tuple(self.notes))
+                left.append(Candidate.of(chosen.method, schedule))  # its price was too low: compare again
+            left.remove(chosen)
+        raise self._out_of_memory or OutOfTime(
+            f"no schedule was found{self.limits}, and none was proved impossible"
+        )
 
     def _conforming(self, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
         """The candidates as the runtime, if there is one, would send them. That seldom makes one cheaper."""
-        for one in candidates:
+        for candidate in candidates:
             if self.runtime is None:
-                yield one
-            elif (
-                one.cost <= self.cost * (1 + PARAMS.simpler)
-                and (sent := self.runtime.conformed(one.build())) is not None
-            ):
-                yield Candidate.of(one.method, sent)
+                yield candidate
+            elif candidate.cost <= self.cost * (1 + PARAMS.simpler):
+                sent = self.runtime.conformed(candidate.build())
+                if sent is not None:
+                    yield Candidate.of(candidate.method, sent)
 
-    def _simplest(self, candidates: list[Candidate]) -> tuple[Candidate, Schedule]:
-        """Of those near the best, and no worse than a textbook algorithm, the fewest messages and ranges."""
-        least, names = min(one.cost for one in candidates), {one.name for one in self.textbook}
-        most = min([least * (1 + PARAMS.simpler), *(one.cost for one in candidates if one.method in names)])
-        near = [one for one in candidates if one.cost <= most * (1 + 1e-12)]
-        near.sort(key=lambda one: one.steps * one.slices)
-        if (
-            self.problem.deliveries * near[-1].slices > _COMPARED_CHUNKS
-        ):  # to build them all would take too long
-            near = [one for one in near if self.problem.deliveries * one.slices <= _COMPARED_CHUNKS] or near[
-                :1
-            ]
-        built = ((one, contiguous(one.build(), _COMPARED_CHUNKS)) for one in near)
-        return min(built, key=lambda pair: len(pair[1].ways.routes_of(pair[1].way)[1]) + len(pair[1].ranges))
+    def _near_best(self, candidates: list[Candidate]) -> list[Candidate]:
+        """Those that cost little more than the best and no more than a textbook algorithm, smallest first.
+
+        Of those that are too large to build for a comparison, at most one is kept.
+        """
+        names = {entry.name for entry in self.textbook}
+        most = min(c.cost if c.method in names else c.cost * (1 + PARAMS.simpler) for c in candidates)
+        near = [candidate for candidate in candidates if candidate.cost <= most * _ROUNDING]
+        near.sort(key=lambda candidate: (not candidate.folded, candidate.steps * candidate.slices))
+        most_slices = _COMPARED_CHUNKS // max(self.problem.deliveries, 1)
+        return [candidate for candidate in near if candidate.slices <= most_slices] or near[:1]
+
+
+def _simplest(candidates: list[Candidate]) -> tuple[Candidate, Schedule]:
+    """The one of the `candidates` with the fewest messages and chunk ranges, and its schedule."""
+
+    def laid_out(candidate: Candidate) -> tuple[Candidate, Schedule]:
+        schedule = candidate.build()
+        return candidate, schedule if schedule.folded else contiguous(schedule, _COMPARED_CHUNKS)
+
+    def intricacy(entry: tuple[Candidate, Schedule]) -> int:
+        schedule = entry[1]
+        return int(np.diff(schedule.ways.way_start)[schedule.way].sum()) + len(schedule.ranges)
+
+    return min(map(laid_out, candidates), key=intricacy)

@@ -1,8 +1,9 @@
 """A verified schedule, with what is known of how good it is."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,11 +14,25 @@ from synth.model.search_result import SearchResult
 from synth.nccl.model import NcclTime, nccl_time
 
 
+class StageReport(NamedTuple):
+    """A stage of the search that ran, with the best `cost` and `bound` in seconds after it.
+
+    `cost` is None while there is no schedule. `gain` is the fraction of the cost that the stage saved.
+    """
+
+    name: str
+    cost: float | None
+    bound: float
+    gain: float
+
+
 @dataclass(frozen=True, eq=False)
 class Result(SearchResult):
-    """`cost` is the verifier's, in seconds, and `baselines` has that of each textbook algorithm.
+    """A verified `schedule`, its `cost` in seconds, and the `method` that made it.
 
-    `proof` is the lower bound with its terms, prices and bottleneck.
+    `proof` is the lower bound with its terms, prices and bottleneck. `baselines` has the seconds of each
+    textbook algorithm by name. `stages` lists the stages of the search in the order in which they ran, and
+    `notes` tells of anything that was asked for or found, and is not in the result.
     """
 
     schedule: Schedule
@@ -25,13 +40,15 @@ class Result(SearchResult):
     method: str
     proof: Bound
     baselines: Mapping[str, float] = field(repr=False)
+    stages: tuple[StageReport, ...] = field(default=(), repr=False)
+    notes: tuple[str, ...] = ()
     healthy: float | None = None  # of a repair: the cost before the failure
 
     def __post_init__(self) -> None:
         """Tell the schedule whether the search was cut short, so that its file and its report do."""
         if self.schedule.origin.cut_short != self.cut_short:
             origin = msgspec.structs.replace(self.schedule.origin, cut_short=self.cut_short)
-            object.__setattr__(self, "schedule", self.schedule.with_labels(origin=origin))
+            object.__setattr__(self, "schedule", replace(self.schedule, origin=origin))
 
     @property
     def bound(self) -> float:
@@ -79,7 +96,7 @@ class InvalidCandidate(RuntimeError):
 
 def verified(schedule: Schedule, method: str, proof: Bound, baselines: Mapping[str, float]) -> Result:
     """The only way to a `Result`: attach the certificate, verify the schedule, and take that cost."""
-    schedule = schedule.with_labels(problem=proof.problem, certificate=proof.certificate, method=method)
+    schedule = replace(schedule, problem=proof.problem, certificate=proof.certificate, method=method)
     verdict = check(schedule)
     if verdict.cost is None:
         raise InvalidCandidate(verdict.reason)

@@ -270,6 +270,10 @@ class BlockPattern(Pattern):
         return False
 
     @property
+    def is_point_to_point(self) -> bool:
+        return not self.adds.any() and bool((self.lacking.counts <= 1).all())
+
+    @property
     def inward(self) -> bool:
         return False
 

@@ -5,6 +5,8 @@ Blocks with the same ends are pieces of one block: whatever schedule moves that 
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -19,32 +21,29 @@ from synth.model.problem import Problem, separated
 from synth.model.schedule import Schedule
 from topologies.support.compiled import Floats, Ints, spans
 
-_WHOLE = -1  # in place of a block's number: it is cut like the whole buffer of an AllReduce
+_MOST_SHARING = 200  # ranks: among more, sharing a Reduce's additions evenly saves under 0.5% of them
 
 
 class Equivalent(NamedTuple):
-    """The pattern's block `listed[i]` travels with block `block[i]` of the built-in `problem`.
+    """The pattern's block `listed[i]` travels with part `part[i]` of the built-in `problem`.
 
-    It does so in every group or, where the pattern itself has been split into groups, in `group[i]`.
+    It does so in every group or, where the pattern itself has been split into groups, in `group[i]`. A part
+    is a run of `stretch` blocks, so the pattern has `stretch` slices for each of the built-in collective's.
     """
 
     problem: Problem
     listed: Ints
-    block: Ints
+    part: Ints
+    stretch: int = 1
     group: Ints | None = None
 
-    @property
-    def stretch(self) -> int:
-        """The pattern's slices for each of the built-in collective's."""
-        return self.problem.pattern.block_count if self.block[0] == _WHOLE else 1
-
     def translated(self, schedule: Schedule, problem: Problem) -> Schedule:
-        """A schedule of the built-in collective, as one of the pattern's own `problem`."""
-        blocks, slices = self.problem.pattern.block_count // self.stretch, schedule.slices * self.stretch
+        """The transfers of `schedule`, which is the built-in collective's, with the blocks of `problem`."""
+        parts, slices = self.problem.pattern.block_count // self.stretch, schedule.slices * self.stretch
         moves = moves_of(schedule).cut_every(slices)
-        keys, key = np.maximum(self.block, 0), moves.start // slices
+        keys, key = self.part, moves.start // slices
         if self.group is not None:
-            keys, key = keys + self.group * blocks, key + moves.groups(schedule) * np.int64(blocks)
+            keys, key = keys + self.group * parts, key + moves.groups(schedule) * np.int64(parts)
         order = np.argsort(keys, kind="stable")
         first, beyond = (np.searchsorted(keys[order], key, side) for side in ("left", "right"))
         moves, listed = moves.repeat(beyond - first), self.listed[order[spans(first, beyond - first)]]
@@ -54,114 +53,170 @@ class Equivalent(NamedTuple):
 
 
 class _Match(NamedTuple):
-    collective: Collective
-    size: float
-    block: Ints
-    sizes: Floats | None = None
-    root: int = 0
+    """A built-in `pattern`, with the `part` and `stretch` of an `Equivalent`."""
 
-    def problem(self, like: Problem, groups: Ints) -> Problem:
-        pattern = Pattern(self.collective, groups.shape[1], self.size, self.sizes, self.root)
-        return replace(like, pattern=pattern, groups=groups)
+    pattern: Pattern
+    part: Ints
+    stretch: int = 1
+
+    def of(self, problem: Problem, groups: Ints, listed: Ints) -> Equivalent:
+        return Equivalent(
+            replace(problem, pattern=self.pattern, groups=groups), listed, self.part, self.stretch
+        )
 
 
 _KNOWN: WeakKeyDictionary[Problem, Equivalent | None] = WeakKeyDictionary()
 
 
 def equivalent(problem: Problem) -> Equivalent | None:
-    """The built-in collective in the same groups, whose schedules and bounds are those of this problem."""
+    """The built-in collective in the same groups whose schedules and bounds are those of `problem`."""
     if problem.listed is None:
         return None
     if problem not in _KNOWN:
         moving = problem.listed.moving
         match = _match(problem.listed.take(moving)) if len(moving) else None
-        _KNOWN[problem] = match and Equivalent(match.problem(problem, problem.groups), moving, match.block)
+        _KNOWN[problem] = match and match.of(problem, problem.groups, moving)
     return _KNOWN[problem]
 
 
 def plainest(problem: Problem) -> Problem:
-    """The built-in collective that a problem amounts to, or else the problem itself."""
-    return found.problem if (found := equivalent(problem)) else problem
+    """The built-in collective that `problem` amounts to, or else `problem` itself."""
+    return same.problem if (same := equivalent(problem)) else problem
 
 
 def evened(problem: Problem) -> Equivalent | None:
-    """The AllGather or ReduceScatter that a problem would be if its ranks' blocks were of one size."""
+    """The AllGather or ReduceScatter that `problem` would be if its ranks' blocks were of one size."""
     if problem.listed is None or not len(moving := problem.listed.moving) or equivalent(problem):
         return None
-    match = _match(problem.listed.take(moving), evening=True)
-    found = match and match.problem(problem, problem.groups)
-    return Equivalent(found, moving, match.block) if match and found and not separated(found) else None
+    if not (match := _match(problem.listed.take(moving), np.mean)):
+        return None
+    even = match.of(problem, problem.groups, moving)
+    return None if separated(even.problem) else even
+
+
+def containing(problem: Problem) -> Iterator[Equivalent]:
+    """Built-in collectives that move all that `problem` does, and more.
+
+    In them all ranks contribute to a sum, all want a block that several do, and every shard is as large as
+    the largest. They run among the ranks that the blocks name, and among the whole group. A Reduce is
+    contained in an AllReduce, which can share the additions out evenly.
+    """
+    if problem.collective is Collective.REDUCE and problem.costs.gamma and problem.n <= _MOST_SHARING:
+        whole = Pattern(Collective.ALLREDUCE, problem.n, problem.size)
+        only_block = np.zeros(1, np.int64)
+        options = [_Match(whole, only_block, problem.n).of(problem, problem.groups, only_block)]
+    elif problem.listed and len(moving := problem.listed.moving):
+        pattern, options = problem.listed.take(moving), []
+        named = np.flatnonzero(pattern.takes_part)
+        for positions in [named] if len(named) == problem.n else [named, np.arange(problem.n)]:
+            if match := _widened(pattern.among([pattern.ranks[p] for p in positions])):
+                options.append(match.of(problem, problem.groups[:, positions], moving))
+    else:
+        return
+    yield from (larger for larger in options if not separated(larger.problem))
 
 
 def in_groups(problem: Problem) -> Equivalent | None:
-    """One built-in collective in smaller groups. Its bound is too high, since other ranks may relay here."""
+    """The one built-in collective that `problem` runs in each of several smaller groups, if it does.
+
+    Its bound is too high for `problem`, in which the other ranks may relay.
+    """
     from scipy.sparse import csgraph, csr_array
 
     if problem.listed is None or len(problem.groups) > 1 or not len(moving := problem.listed.moving):
         return None
     pattern = problem.listed.take(moving)
-    ends = pattern.holders, pattern.wanters
-    tails, heads = (
-        np.concatenate(side)
-        for side in zip(*((ends[0].first[e.block], e.members) for e in ends), strict=True)
-    )
-    part = csgraph.connected_components(csr_array((np.ones(len(tails)), (tails, heads)), (pattern.n,) * 2))[1]
-    parts, group = np.unique(part[ends[0].first], return_inverse=True)
-    members = [np.flatnonzero(part == one) for one in parts]
-    if len({len(one) for one in members}) > 1 or len(members[0]) == problem.n:
+    holders, wanters = pattern.holders, pattern.wanters
+    tails = holders.first[np.append(holders.block, wanters.block)]
+    heads = np.append(holders.members, wanters.members)
+    linked = csr_array((np.ones(len(tails)), (tails, heads)), (pattern.n, pattern.n))
+    component = csgraph.connected_components(linked)[1]
+    components, group = np.unique(component[holders.first], return_inverse=True)
+    members = [np.flatnonzero(component == number) for number in components]
+    if len({len(positions) for positions in members}) > 1 or len(members[0]) == problem.n:
         return None
-    block, first = np.empty(len(moving), np.int64), None
+    part = np.empty(len(moving), np.int64)
+    matches: list[_Match] = []
     for number, positions in enumerate(members):
         own = np.flatnonzero(group == number)
         match = _match(pattern.take(own).among([pattern.ranks[p] for p in positions]))
-        if match is None or not _alike(match, first := first or match):
+        if match is None or (matches and not _alike(match.pattern, matches[0].pattern)):
             return None
-        block[own] = match.block
-    assert first is not None
-    found = first.problem(problem, problem.groups[0][np.array(members)])
-    block[:] = _WHOLE if (block == _WHOLE).any() else block
-    return None if separated(found) else Equivalent(found, moving, block, group)
+        matches.append(match)
+        part[own] = match.part
+    common = matches[0]._replace(part=part)
+    if any(match.stretch != common.stretch for match in matches):
+        common = common._replace(part=np.zeros_like(part), stretch=common.pattern.block_count)
+    same = common.of(problem, problem.groups[0][np.array(members)], moving)._replace(group=group)
+    return None if separated(same.problem) else same
 
 
-def _alike(a: _Match, b: _Match) -> bool:
-    same_sizes = a.sizes is None or b.sizes is None or np.array_equal(a.sizes, b.sizes)
-    return (
-        (a.collective, a.root) == (b.collective, b.root) and _equal(np.array([a.size, b.size])) and same_sizes
-    )
+def _alike(a: Pattern, b: Pattern) -> bool:
+    if (a.collective, a.root) != (b.collective, b.root) or not _equal(np.array([a.size, b.size])):
+        return False
+    return a.sizes is None or b.sizes is None or np.array_equal(a.sizes, b.sizes)
 
 
 def _equal(sizes: Floats) -> bool:
     return bool(sizes.min() >= sizes.max() * (1 - 1e-12))
 
 
-def _match(pattern: BlockPattern, evening: bool = False) -> _Match | None:
-    """Somebody lacks each of the blocks."""
-    n, holders, lacking, lengths = pattern.n, pattern.holders, pattern.lacking, pattern.lengths
+_ShardSize = Callable[[Floats], np.floating]
+"""From the bytes that each rank owns, if they differ, to those of an even collective's block."""
+
+
+def _match(pattern: BlockPattern, shard_size: _ShardSize | None = None) -> _Match | None:
+    """The built-in collective with the ends of `pattern`, in which somebody lacks each block."""
+    n, holders, lacking = pattern.n, pattern.holders, pattern.lacking
     if (holders.counts == 1).all():
-        if (lacking.counts == n - 1).all() and (
-            found := _by_owner(pattern, holders.first, Collective.BROADCAST, Collective.ALLGATHER, evening)
-        ):
-            return found
+        to_all = (lacking.counts == n - 1).all()
+        if to_all and (match := _gathering(pattern, holders.first, shard_size)):
+            return match
         if (lacking.counts == 1).all():
-            block = holders.first * n + lacking.first
-            sizes = np.bincount(block, lengths, n * n).reshape(n, n).astype(float)
-            if _equal(apart := sizes[~np.eye(n, dtype=bool)]):
-                return _Match(Collective.ALLTOALL, float(apart.min() * n), block)
-            return _Match(Collective.ALLTOALLV, float(sizes.sum(axis=1).max()), block, sizes)
+            return _exchange(pattern)
     elif pattern.sums.all() and (holders.counts == n).all():
         if (lacking.counts == 1).all():
-            return _by_owner(pattern, lacking.first, Collective.REDUCE, Collective.REDUCESCATTER, evening)
+            return _gathering(pattern, lacking.first, shard_size)
         if (lacking.counts == n).all():
-            dealt = len(lengths) % n == 0 and _equal(lengths)
-            block = np.arange(len(lengths)) % n if dealt else np.full(len(lengths), _WHOLE)
-            return _Match(Collective.ALLREDUCE, float(lengths.sum()), block)
+            return _all_reduce(pattern)
     return None
 
 
-def _by_owner(
-    pattern: BlockPattern, owner: Ints, rooted: Collective, even: Collective, evening: bool
-) -> _Match | None:
-    owned = np.bincount(owner, pattern.lengths, pattern.n).astype(float)
+def _widened(pattern: BlockPattern) -> _Match | None:
+    """The least built-in collective that contains `pattern`, if that has only sums or none."""
+    holders, lacking = pattern.holders, pattern.lacking
+    if not pattern.adds.any():
+        in_turn = holders.start[:-1] + np.arange(len(pattern)) % holders.counts
+        return _gathering(pattern, holders.members[in_turn], np.max)
+    if not pattern.sums.all():
+        return None
+    return _gathering(pattern, lacking.first, np.max) if (lacking.counts == 1).all() else _all_reduce(pattern)
+
+
+def _gathering(pattern: BlockPattern, owner: Ints, shard_size: _ShardSize | None) -> _Match | None:
+    """A collective in which each block is spread from its `owner`, or summed there."""
+    n, summed = pattern.n, pattern.adds.any()
+    owned = np.bincount(owner, pattern.lengths, n).astype(float)
     if (owner == owner[0]).all():
-        return _Match(rooted, float(owned.sum()), np.zeros_like(owner), root=int(owner[0]))
-    return _Match(even, float(owned.mean() * pattern.n), owner) if evening or _equal(owned) else None
+        rooted = Collective.REDUCE if summed else Collective.BROADCAST
+        return _Match(Pattern(rooted, n, float(owned.sum()), root=int(owner[0])), np.zeros_like(owner))
+    if shard_size is None and not _equal(owned):
+        return None
+    even = Collective.REDUCESCATTER if summed else Collective.ALLGATHER
+    return _Match(Pattern(even, n, float((shard_size or np.mean)(owned) * n)), owner)
+
+
+def _exchange(pattern: BlockPattern) -> _Match:
+    n = pattern.n
+    block = pattern.holders.first * n + pattern.lacking.first
+    sizes = np.bincount(block, pattern.lengths, n * n).reshape(n, n).astype(float)
+    if _equal(apart := sizes[~np.eye(n, dtype=bool)]):
+        return _Match(Pattern(Collective.ALLTOALL, n, float(apart.min() * n)), block)
+    return _Match(Pattern.alltoallv(sizes), block)
+
+
+def _all_reduce(pattern: BlockPattern) -> _Match:
+    """Equal blocks are dealt out among parts of the buffer. Unequal ones are each cut like all of it."""
+    parts = math.gcd(len(pattern), pattern.n) if _equal(pattern.lengths) else 1
+    whole = Pattern(Collective.ALLREDUCE, pattern.n, float(pattern.lengths.sum()))
+    return _Match(whole, np.arange(len(pattern)) % parts, pattern.n // parts)

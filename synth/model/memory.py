@@ -1,8 +1,10 @@
-"""Refuse work beforehand where it plainly needs more memory than there is."""
+"""The memory that there is: refuse work that plainly needs more, and survive work that turns out to."""
 
 import math
 import os
-from contextlib import suppress
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from synth.model.errors import OutOfMemory
@@ -24,6 +26,26 @@ def memory_limit() -> float:
         with suppress(OSError, ValueError):  # there is no such file, or it says "max"
             limits.append(int(file.read_text()))
     return min(limit for limit in limits if limit > 0)
+
+
+@contextmanager
+def failing_allocations() -> Iterator[None]:
+    """Meanwhile, an allocation past `memory_limit` raises `MemoryError`, from which a search can recover.
+
+    Linux would otherwise grant it, and kill the process once the memory is used. This limits the whole
+    process, so it is for commands and not for the library.
+    """
+    if sys.platform != "linux":
+        yield
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    resource.setrlimit(resource.RLIMIT_DATA, (int(memory_limit()), hard))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))
 
 
 def require_memory(needed: float, what: str, advice: str = "") -> None:

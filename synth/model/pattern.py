@@ -146,6 +146,11 @@ class Pattern:
         return not (self.summed or self.to_all)
 
     @property
+    def is_point_to_point(self) -> bool:
+        """A library would run it as plain sends, since nothing is added and no block has two receivers."""
+        return self.unicast
+
+    @property
     def inward(self) -> bool:
         """Data flows towards each block's owner, as a broadcast from there would if time ran backwards."""
         return self.summed and not self.to_all

@@ -161,8 +161,7 @@ def pose(
     if kind is Listed.PATTERN and len(members) > 1:
         raise InputError("groups: a pattern names its own ranks, so it takes one group: those that may relay")
     pattern = sized_pattern(given, [network.ids[node] for node in members[0]], size, sizes, root)
-    by_sends = pattern.held_by in (Who.ROW, Who.LISTED)
-    return Problem(costs.priced(network, by_sends=by_sends), pattern, members, costs)
+    return Problem(costs.priced(network, by_sends=pattern.is_point_to_point), pattern, members, costs)
 
 
 def sized_pattern(

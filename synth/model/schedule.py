@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from synth.model.folded import Unfolding
 from synth.model.origin import Origin
@@ -107,10 +107,6 @@ class Schedule:
         Raises `OutOfMemory` if that cannot fit, with a message that names the `purpose`, such as "a report".
         """
         return self.unfolding.whole(purpose) if self.folded else self
-
-    def with_labels(self, **labels: Any) -> Schedule:
-        """The same transfers, folded or not, with another `problem`, `certificate`, `method` or `origin`."""
-        return replace(self, **labels)
 
     def transfers(self, step: int, rank: str | None = None) -> Iterator[Transfer]:
         """The transfers of `step`, counted from 0: all, or those that `rank` (an id) sends or receives."""

@@ -2,45 +2,86 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from dataclasses import replace
 
 from solvers.budget import Budget, Progress
-from synth.methods.baselines import baselines
+from synth.methods.baselines.listed import direct_sends
+from synth.methods.portfolio import Candidate
 from synth.methods.result import Result
+from synth.methods.rewrites.gathering_first import gathered_first, gathering_problem
 from synth.methods.synthesis import solve
+from synth.model.cost import cost
+from synth.model.costs import Costs
 from synth.model.limits import default_time_limit, effort, time_limit_or
-from synth.model.problem import pose, require_connected, separated
+from synth.model.problem import Groups, Problem, pose, require_connected, separated
+from synth.model.profile import Profile
 from synth.model.resharding import Resharding
 from topologies.network import Network
 from topologies.support.fields import require_whole
+from topologies.support.files import FilePath
 from topologies.support.units import Quantity
+
+GATHER_FIRST = "gather-first"
+
+_GATHERING_EFFORT = 0.3
+_MOST_GATHERED = 2**19  # blocks times ranks: with more, each rank wants so little that gathering is a waste
 
 
 def compare_resharding(
     network: Network,
     resharding: Resharding,
     *,
+    groups: Groups | None = None,
+    gamma: Quantity | None = None,
+    overhead: Quantity | None = None,
+    step_time: Quantity | None = None,
+    launch_time: Quantity | None = None,
+    profile: Profile | FilePath | None = None,
     time_limit: Quantity | None = None,
     seed: int = 0,
     progress: Progress | None = None,
-    **constants: Any,
 ) -> tuple[Result, dict[str, float]]:
-    """The synthesized resharding, and the seconds of "direct" and "gather-first", where they can run.
+    """The cheapest schedule of a resharding, and the seconds of the usual ways where they can run.
 
-    To gather first, the source's ranks get the whole tensor by a synthesized schedule among themselves, and
-    then send directly. The other arguments are those of `synthesize`.
+    Those are "direct", in which every holder sends to every receiver, and "gather-first", in which the
+    source's ranks get the whole tensor by a synthesized schedule among themselves and then send directly.
+    The schedule costs no more than either.
+
+    Args:
+        network: The ranks, switches and links.
+        resharding: The pattern, as `reshard` gives it.
+        groups, gamma, overhead, step_time, launch_time, profile, time_limit, seed, progress: As in
+            `synthesize`.
     """
-    problem = pose(network, resharding, **constants)
+    costs = Costs.of(network, gamma, overhead, step_time, launch_time, profile)
+    problem = pose(network, resharding, groups=groups, costs=costs)
     require_connected(problem)
     usual, seed = default_time_limit(problem), require_whole("seed", seed, 0)
     seconds = time_limit_or(usual, time_limit)
     budget = Budget(seconds, progress)
-    result = solve(problem, budget.share(0.85), seed=seed, effort=effort(seconds, usual))
-    others = {name: cost for name, cost in result.baselines.items() if name == "direct"}
-    first, second = resharding.gathering_first()
-    gathering = pose(network, first, groups=[list(first.ranks)], **constants)
-    sending = pose(network, second, **constants)
-    if not separated(gathering) and (sends := baselines(sending, Budget(), names=["direct"])):
-        gathered = solve(gathering, budget.within(budget.remaining), seed=seed, effort=0.3)
-        others["gather-first"] = gathered.cost + sends[0].cost
+
+    gather_first, known = _gather_first(problem, resharding, budget.within(budget.remaining / 4), seed)
+    result = solve(problem, budget, seed=seed, effort=effort(seconds, usual), known=known)
+    others = {name: seconds for name, seconds in result.baselines.items() if name == "direct"}
+    if known or result.cost <= gather_first < math.inf:
+        others[GATHER_FIRST] = gather_first
     return result, others
+
+
+def _gather_first(
+    problem: Problem, resharding: Resharding, budget: Budget, seed: int
+) -> tuple[float, list[Candidate]]:
+    """The seconds of gathering first, or infinity if that cannot run, and its schedule unless it is huge."""
+    gathering = gathering_problem(problem, resharding)
+    if separated(gathering):
+        return math.inf, []
+    gathered = solve(gathering, budget, seed=seed, effort=_GATHERING_EFFORT)
+    if len(resharding) * gathering.n <= _MOST_GATHERED:
+        schedule = gathered_first(problem, gathered.schedule)
+        known = [] if schedule is None else [Candidate.of(GATHER_FIRST, schedule)]
+        return known[0].cost if known else math.inf, known
+    ranks = [problem.network.ids[node] for node in problem.groups[0]]
+    second = resharding.gathering_first()[1].among(ranks)
+    sending = direct_sends(replace(problem, pattern=second), second)
+    return math.inf if sending is None else gathered.cost + cost(sending) - problem.costs.launch_time, []

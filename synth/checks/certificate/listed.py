@@ -115,12 +115,11 @@ class ListedPayments:
                 tree_prices(self.among(into.T, network.reduces), lacking.take(blocks), holders.take(blocks)),
             )
         if len(blocks := shapes.both_ways):
-            merged = (
-                connected_components(into <= part * prices.max(), connection="strong")[1] for part in _CHEAP
+            merged = (  # hubs that reach each other for nothing are one in any case
+                connected_components(into <= part * prices.max(), connection="strong")[1]
+                for part in (*_CHEAP, 0.0)
             )
-            for vertex in {
-                labels.max(): labels.astype(np.int64) for labels in (*merged, np.arange(len(into)))
-            }.values():
+            for vertex in {labels.max(): labels.astype(np.int64) for labels in merged}.values():
                 yield (
                     blocks,
                     sum_prices(_merged(into, vertex), vertex, holders.take(blocks), lacking.take(blocks)),

@@ -24,7 +24,11 @@ def ascend(into: Floats, terminals: Bools, sources: Bools, need: int, inside: Fl
     for terminal in range(n):
         if not waiting[terminal]:
             continue
-        waiting[terminal] = False
+        waiting[terminal], v = False, terminal + 1
+        while v < n and not (waiting[v] and into[terminal, v] == 0):
+            v += 1
+        if v < n:  # another terminal takes over at once
+            continue
         for v in range(n):
             distance[v], settled[v] = np.inf, False
         v, radius, met = terminal, 0.0, 0
@@ -87,16 +91,31 @@ def sum_prices(into: Floats, vertex: Ints, holders: RankSets, wanters: RankSets)
                     min(last_edge[0, v], into[v, u]),
                     min(last_edge[1, u], into[v, u]),
                 )
+    scratch = graphs[0].copy(), graphs[1].copy()  # an ascent changes few rows, which are then restored
     for b in range(len(least)):
         ends = marked(holders, b, vertex, n), marked(wanters, b, vertex, n)
         for backwards in range(2):
             (early, holding), (late, wanting) = ends[backwards], ends[1 - backwards]
-            left, inside = graphs[1 - backwards].copy(), filled(n, 0, np.float64)
+            left, turned = scratch[1 - backwards], scratch[backwards]
+            inside, inside_turned = filled(n, 0, np.float64), filled(n, 0, np.float64)
             leaving = ascend(left, early, late, wanting, inside)
             arrivals = spared = 0.0
             for v in range(n):
                 edge = last_edge[backwards, v] if late[v] and last_edge[backwards, v] < np.inf else 0.0
                 arrivals, spared = arrivals + edge, max(spared, inside[v] + edge)
-            entering = ascend(left.T.copy(), late, early, holding, inside)
+            _copy_rows(left, turned.T, inside)
+            entering = ascend(turned, late, early, holding, inside_turned)
+            _copy_rows(graphs[1 - backwards], left, inside)
+            _copy_rows(graphs[1 - backwards], turned.T, inside)
+            _copy_rows(graphs[backwards], turned, inside_turned)
             least[b] = max(least[b], leaving + max(entering, arrivals - spared))
     return least
+
+
+@compiled
+def _copy_rows(source: Floats, target: Floats, inside: Floats) -> None:
+    """Copy the rows of the vertices that lie `inside` a cut of some value, which an ascent has changed."""
+    for v in range(len(inside)):
+        if inside[v] > 0:
+            for u in range(len(inside)):
+                target[v, u] = source[v, u]

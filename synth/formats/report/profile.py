@@ -29,4 +29,4 @@ def with_recorded_profile(schedule: Schedule) -> Schedule:
     stored = to_dict(problem.network)
     if all(to_dict(costs.priced(nominal, by_sends=by_sends)) != stored for by_sends in (False, True)):
         return schedule
-    return schedule.with_labels(problem=replace(problem, costs=costs))
+    return replace(schedule, problem=replace(problem, costs=costs))

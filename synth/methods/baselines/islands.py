@@ -26,6 +26,7 @@ _FEW_HUBS = (8, 64)
 _MOST_HUBS = 256
 _MANY_ISLANDS = 14  # from here on, direct sends can give a gateway more peers than an MSCCL channel has
 _MOST_BLOCK_SLICES = 72
+_MOST_ROOTED_SENDS = 2**24  # slices times islands, which take about 2 GB to price
 _NO_SENDS = Sends.of(0, 0, 0, 0)
 
 
@@ -62,7 +63,8 @@ def island_plans(problem: Problem, multicast: bool) -> Iterator[RoundPlan]:
         if max(map(len, groups)) == 1 or min(map(len, groups)) == problem.n:
             continue
         rates = [_rates(problem, islands) for islands in groups]
-        if not (slices := _slices(problem, rates)):
+        slices = _slices(problem, rates)
+        if not slices or (problem.collective.rooted and slices * len(groups[0]) > _MOST_ROOTED_SENDS):
             continue
         between = multicast and _multicast_between(problem, label)
         stages = [

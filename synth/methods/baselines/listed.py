@@ -17,13 +17,23 @@ from topologies.support.filling import filled
 _MOST_SENDS = 2**23
 
 
+def direct_seconds(problem: Problem, pattern: BlockPattern) -> float:
+    """About how long it takes to route and price the direct sends of `pattern`, which nothing can stop."""
+    return 2e-6 * len(problem.groups) * float(_senders(pattern).sum())
+
+
+def _senders(pattern: BlockPattern) -> Ints:
+    """The direct sends to each rank that lacks a block."""
+    return np.where(pattern.adds, pattern.holders.counts, 1)[pattern.lacking.block]
+
+
 def direct_sends(problem: Problem, pattern: BlockPattern) -> Schedule | None:
     """One step on the fabric's own routes, or None if a pair of ranks has none.
 
     A receiver gets a sum from every holder, and any other block from the nearest holder that has sent least.
     """
     holders, lacking, network = pattern.holders, pattern.lacking, problem.network
-    counts = np.where(pattern.adds, holders.counts, 1)[lacking.block]
+    counts = _senders(pattern)
     if counts.sum() * len(problem.groups) > _MOST_SENDS:
         return None
     block, wanter = lacking.block.repeat(counts), lacking.members.repeat(counts)

@@ -107,16 +107,16 @@ class Planner:
                 break
         return float(waiting + costs.busy_seconds(*peaks))
 
-    def profile(self, plan: Routed) -> tuple[Floats, list[Term]]:
-        """Each step's latency with `step_time`, and the seconds of each link, adder and sender in it."""
+    def profile(self, plan: Routed) -> tuple[Floats, dict[str, Term]]:
+        """Each step's latency in seconds, and its loads by the names that `Costs.step_seconds` gives them."""
         turns = np.array([step.round.turns for step in plan.steps])
-        terms = [
-            Term.of(uses, turns, scaled)
-            for uses, scaled in zip(
-                zip(*map(self._seconds, plan.steps), strict=True), (True, True, False), strict=True
-            )
-        ]
-        return np.repeat([self._idle_seconds(step) for step in plan.steps], turns), terms
+        links, adders, senders = zip(*map(self._loads, plan.steps), strict=True)
+        loads = {"link_seconds": Term.of(links, turns, scaled=True)}
+        if self.problem.pays_to_add:
+            loads["added_bytes"] = Term.of(adders, turns, scaled=True)
+        if self.problem.costs.overhead:
+            loads["messages"] = Term.of(senders, turns, scaled=False)
+        return np.repeat([step.router.load(step.round).latency for step in plan.steps], turns), loads
 
     def _idle_seconds(self, step: RoutedRound) -> float:
         """What one turn of a round costs however little it carries."""

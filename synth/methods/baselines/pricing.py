@@ -34,6 +34,7 @@ NAMES = tuple(_ALGORITHMS)
 _MOST_REPRICED = (
     2**17
 )  # deliveries, up to which an uneven collective is shown beside the even one's algorithms
+_MOST_DIRECT_FIRST = 512  # above this many ranks, direct is the slowest to build if time runs out after it
 _MOST_ALWAYS_DIRECT = 2048  # above this many ranks, direct's n² messages are routed only if it might win
 
 
@@ -89,7 +90,7 @@ def baselines(
     problem: Problem, budget: Budget, *, max_steps: int | None = None, names: Sequence[str] = NAMES
 ) -> list[Baseline]:
     """The algorithms that apply, cheapest first. Once the budget has expired, no more algorithms or radices
-    are added to the first.
+    are added to the first. Any but the first is left out if it does not fit in memory.
 
     With `max_steps`, each takes the best radix that fits. Without it, a built-in collective on a
     connected network has at least one.
@@ -127,24 +128,34 @@ def baselines(
     large = problem.n > _MOST_ALWAYS_DIRECT and not problem.collective.rooted and problem.sizes is None
     # If time is short, a tree is the one to have priced: it is quick to plan, and a good pipeline.
     first = "tree" if problem.n > _MOST_ALWAYS_DIRECT and problem.collective.rooted else None
-    for name in sorted(names, key=lambda name: (name != first, large and name == "direct")):
+    last = "direct" if large or (problem.n > _MOST_DIRECT_FIRST and not problem.pattern.unicast) else None
+    for name in sorted(names, key=lambda name: (name != first, name == last)):
         if priced and budget.expired:
             break
         if large and name == "direct" and any(baseline.cost < planner.direct_floor() for baseline in priced):
             break
-        plans, least, best = [], math.inf, None
-        for rounds in _ALGORITHMS[name](catalog):
-            if best and budget.expired:
-                break
-            if (plan := planner.routed(rounds)) and (max_steps is None or plan.length <= max_steps):
-                plans.append(plan)
-                if (cost := planner.cost(plan, least)) < least:
-                    least, best = cost, plan
-        if best:
-            priced.append(Baseline(name, least, planner, best, plans))
+        try:
+            if best := _at_best_radix(name, catalog, budget, max_steps):
+                priced.append(best)
+        except MemoryError:
+            if not priced:
+                raise
     return sorted(
         priced, key=lambda baseline: (float(f"{baseline.cost:.9e}"), baseline.slices, baseline.steps)
     )
+
+
+def _at_best_radix(name: str, catalog: Catalog, budget: Budget, max_steps: int | None) -> Baseline | None:
+    """The algorithm `name` at its cheapest radix within `max_steps`, or None if it does not apply."""
+    planner, plans, least, best = catalog.planner, [], math.inf, None
+    for rounds in _ALGORITHMS[name](catalog):
+        if best and budget.expired:
+            break
+        if (plan := planner.routed(rounds)) and (max_steps is None or plan.length <= max_steps):
+            plans.append(plan)
+            if (cost := planner.cost(plan, least)) < least:
+                least, best = cost, plan
+    return Baseline(name, least, planner, best, plans) if best else None
 
 
 def _as(same: Equivalent, baseline: Baseline, problem: Problem) -> Schedule:

@@ -12,6 +12,8 @@ from synth.model.problem import Problem, separated
 from topologies.network import Network
 from topologies.support.compiled import Bools, Floats
 
+_SLACK = 3.0  # a backbone keeps the links that are up to this many times slower or longer than it needs
+
 
 class Backbones(NamedTuple):
     """Two sets of links that each connect the ranks: the `fast` ones, and the `short` ones."""
@@ -20,12 +22,12 @@ class Backbones(NamedTuple):
     short: Bools
 
     @classmethod
-    def of(cls, problem: Problem, slack: float) -> Backbones:
+    def of(cls, problem: Problem) -> Backbones:
         """The first is chosen by bandwidth and then by latency, and the second the other way round."""
         keys = 1 / problem.network.capacity, problem.network.latency
         everything = np.ones(len(keys[0]), bool)
         return cls._make(
-            _bottleneck(problem, _bottleneck(problem, everything, first, slack), second, slack)
+            _bottleneck(problem, _bottleneck(problem, everything, first), second)
             for first, second in (keys, keys[::-1])
         )
 
@@ -34,13 +36,13 @@ def subnetwork(network: Network, links: Bools) -> Network:
     return network.with_links(np.flatnonzero(links))
 
 
-def _bottleneck(problem: Problem, links: Bools, key: Floats, slack: float) -> Bools:
-    """The links up to `slack` times the least key that connects the ranks, as in a bottleneck tree."""
+def _bottleneck(problem: Problem, links: Bools, key: Floats) -> Bools:
+    """The links up to `_SLACK` times the least key that connects the ranks, as in a bottleneck tree."""
     values = np.unique(key[links])
-    if values[-1] <= slack * values[0]:
+    if values[-1] <= _SLACK * values[0]:
         return links
 
     def connects(value: float) -> bool:
         return not separated(replace(problem, network=subnetwork(problem.network, links & (key <= value))))
 
-    return links & (key <= slack * values[bisect_left(values, True, hi=len(values) - 1, key=connects)])
+    return links & (key <= _SLACK * values[bisect_left(values, True, hi=len(values) - 1, key=connects)])

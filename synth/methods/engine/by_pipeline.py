@@ -15,7 +15,7 @@ import numpy as np
 
 from solvers.negotiation.prices import PriceTable, Resources
 from solvers.negotiation.trees import TreePlan
-from solvers.segments import Term, pipeline_cost
+from solvers.segments import Term
 from synth.methods.engine.by_trees import TreeFormulation
 from synth.methods.engine.formulation import Draft
 from synth.methods.pipelining import Pipeline, pipelined
@@ -23,10 +23,12 @@ from synth.model.limits import Limits
 from synth.model.schedule import Schedule
 from topologies.support.compiled import Floats
 
+_DEEP = 15  # segments for each step of the trees, from which a pipeline is deep
+
 
 @dataclass(frozen=True, eq=False)
 class PipelineFormulation:
-    """The trees of a `TreeFormulation`, repeated for about so many `segments`."""
+    """The trees of a `TreeFormulation`, repeated for about this many `segments` within the `limits`."""
 
     trees: TreeFormulation
     segments: float
@@ -37,23 +39,17 @@ class PipelineFormulation:
         """None unless it pays to have more segments than the trees have steps."""
         setting, first = trees.hops.setting, next(trees.starts())
         terms, problem = setting.proof.terms, setting.problem
-        each = first.latencies().max() + 2 * problem.costs.overhead
+        each = first.latencies().max() + problem.costs.busy_seconds(messages=2)
         segments = math.sqrt(
             first.steps * (terms.bandwidth + terms.reduction) / max(each, 1e-7 * terms.total)
         )
         segments = min(segments, limits.slices or segments, (limits.steps or math.inf) - first.steps)
-        return (
-            cls(trees, segments, limits)
-            if segments > setting.params.pipeline_depth[0] * first.steps > 0
-            else None
-        )
+        return cls(trees, segments, limits) if segments > 2 * first.steps > 0 else None
 
     @property
     def is_deep(self) -> bool:
         """Whether filling it takes so little of the time that it is likely better than timed trees."""
-        return (
-            self.segments > self.trees.hops.setting.params.pipeline_depth[1] * next(self.trees.starts()).steps
-        )
+        return self.segments > _DEEP * next(self.trees.starts()).steps
 
     @cached_property
     def resources(self) -> Resources:
@@ -84,16 +80,14 @@ class PipelineFormulation:
             min(max(1, round(self.segments * factor)), pipeline.most_segments(self.limits))
             for factor in (0.4, 0.7, 1)
         }
-        return min(pipeline_cost(pipeline.latency, pipeline.terms, (1,) * count) for count in counts)
+        return min(pipeline.cost((1,) * count) for count in counts)
 
     def drafts(self, plan: TreePlan, cost: float) -> Iterator[Draft]:
-        pipeline = self._pipeline(plan)
+        setting, pipeline = self.trees.hops.setting, self._pipeline(plan)
         for seconds, sizes in pipeline.choices(self.limits):
             build = partial(self._schedule, plan, sizes)
-            if (
-                self.trees.hops.setting.problem.costs.overhead
-            ):  # the estimate counts every route in every step
-                seconds = self.trees.hops.setting.cost(build())
+            if setting.problem.costs.overhead:  # the estimate counts every route in every step
+                seconds = setting.cost(build())
             yield Draft(seconds, pipeline.steps + len(sizes) - 1, plan.slices * sum(sizes), build)
 
     def _schedule(self, plan: TreePlan, sizes: tuple[int, ...]) -> Schedule:
@@ -106,18 +100,20 @@ class PipelineFormulation:
         timed.add_loads(table.arrays)
         used = np.flatnonzero(table.arrays.load[: len(resources.seconds)].any(axis=0))
         used = used[::-1] if problem.pattern.inward else used  # a reduction runs the plan backwards
-        seconds = (
-            table.arrays.load[: len(resources.seconds), used] * (resources.seconds / plan.slices)[:, None]
-        )
-        terms = [Term.dense(part) for part in np.split(seconds, [len(resources.share)]) if len(part)]
+        chunks = table.arrays.load[: len(resources.seconds), used].astype(float)
+        links, adders = np.split(chunks / plan.slices, [table.links])
+        loads = {"link_seconds": Term.dense(links * resources.seconds[: table.links, None])}
+        if len(adders):
+            loads["added_bytes"] = Term.dense(adders * setting.block)
         hop = np.unique(plan.hop[plan.hop >= 0])
         routes = np.unique(self.trees.hops.route[hop], return_index=True)[1]
         senders = setting.folding.leader[self.trees.hops.ways.senders[hop[routes]]]
-        latency = timed.latencies()[used] + problem.costs.overhead * np.bincount(senders).max()
+        sending = problem.costs.busy_seconds(messages=np.bincount(senders).max())
+        latency = timed.latencies()[used] - problem.costs.step_time + sending
         moves = problem.deliveries * plan.slices * plan.hop.shape[2]
         ranges = (
             min(moves, len(routes) * len(setting.folding.images) * plan.steps)
             if problem.pattern.interchangeable
             else moves
         )
-        return Pipeline(problem, latency, terms, plan.slices, ranges, moves)
+        return Pipeline(problem, latency, loads, plan.slices, ranges, moves)

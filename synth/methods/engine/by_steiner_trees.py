@@ -28,6 +28,7 @@ from synth.model.schedule import Schedule
 from synth.model.ways import Ways, distinct
 from topologies.support.compiled import Floats, Ints, offsets, spans
 
+_GROWING_SECONDS = 2e-8  # for each end of a demand and each link
 _ROUNDING_LOSS = 0.002  # the most that fewer slices may cost
 _MOST_ROUNDED = 2**23  # the size of a plan's records, beyond which building its schedule again takes too long
 
@@ -88,14 +89,19 @@ class SteinerFormulation:
     def _step_time(self) -> float:
         """Messages are not priced one by one: a step is taken to have a few from its busiest sender."""
         problem = self.setting.problem
-        return problem.costs.step_time + problem.costs.overhead * min(problem.n - 1, 4)
+        return problem.costs.step_seconds(0.0, messages=min(problem.n - 1, 4))
+
+    @property
+    def first_plan_seconds(self) -> float:
+        """About how long it takes to grow one tree for each demand, which no time limit can stop."""
+        return _GROWING_SECONDS * len(self.demands.ends) * len(self.setting.problem.network.src)
 
     def spaces(self) -> list[SteinerSpace]:
         """With all routes, and with only the quickest that connect the ranks."""
         every = self._space(len(self.resources.tiers) - 1)
         quick = (self._space(cap) for cap in range(every.graph.cap) if (self._distances == cap).any())
         return (
-            [every, *islice((one for one in quick if one.fewest_steps < FAR), 1)]
+            [every, *islice((space for space in quick if space.fewest_steps < FAR), 1)]
             if every.fewest_steps < FAR
             else []
         )
@@ -108,8 +114,8 @@ class SteinerFormulation:
         direct = np.minimum(self._distances, tiers - 1) <= cap
         direct &= self._distances < np.inf
         depth = [
-            1 - np.eye(problem.n) if one.all() else csgraph.shortest_path(csr_array(one), unweighted=True)
-            for one in direct
+            1 - np.eye(problem.n) if pairs.all() else csgraph.shortest_path(csr_array(pairs), unweighted=True)
+            for pairs in direct
         ]
         sides = Arcs.of(network, backwards=True), Arcs.of(network)
         adding = len(resources.seconds) > len(network.src)
@@ -138,15 +144,16 @@ class SteinerFormulation:
         """A plan that follows a valid schedule of this very problem, if its chunks follow trees."""
         return plan_like(schedule, space, self._merged[0])
 
-    def drafts(self, found: Sequence[Priced], budget: Budget) -> Iterator[Draft]:
+    def drafts(self, plans: Sequence[Priced], budget: Budget) -> Iterator[Draft]:
         """The cheapest plan, in ever fewer slices while they cost about as much."""
-        if not found:
+        if not plans:
             return
-        problem, least, plan = self.setting.problem, math.inf, min(found, key=lambda one: one.cost).plan
-        if (
-            problem.costs.overhead or problem.costs.tree_efficiency != 1
-        ):  # which the search prices only roughly
-            plan = min((one.plan for one in found), key=lambda one: self.setting.cost(self.schedule(one)))
+        problem, least, plan = self.setting.problem, math.inf, min(plans, key=lambda priced: priced.cost).plan
+        is_priced_roughly = problem.costs.overhead or problem.costs.tree_efficiency != 1
+        if is_priced_roughly:
+            plan = min(
+                (priced.plan for priced in plans), key=lambda plan: self.setting.cost(self.schedule(plan))
+            )
         while True:
             schedule = self.schedule(plan)
             if (cost := self.setting.cost(schedule)) > least * (1 + _ROUNDING_LOSS):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -14,6 +13,7 @@ from solvers.negotiation.gathering import gathered
 from solvers.negotiation.prices import Resources, link_loads
 from solvers.negotiation.tree_packing import packed, packing_work
 from solvers.negotiation.trees import TreePlan
+from solvers.threads import side_by_side
 from synth.methods.engine.formulation import Draft
 from synth.methods.engine.hops import Hops
 from synth.methods.engine.routes import CandidateRoutes, sides
@@ -23,6 +23,12 @@ from synth.methods.engine.warm_start import warm_trees_like
 from synth.model.moves import Moves, assemble, join_trees
 from synth.model.schedule import Schedule
 from topologies.support.compiled import Bools, Floats
+
+_PACKING_EFFORT = 0.5  # a search with less does without packed trees
+_MOST_PACKING_WORK = 5e9  # no time limit can stop a packing
+_MAX_ROUTES = 2_000_000
+_SAMPLING_SECONDS = 1.5e-8  # to sample routes through switches, for each rank after folding and each link
+_GROWING_SECONDS = 1e-6  # for breadth-first trees over those routes, for each move after folding
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,23 +63,22 @@ class TreeFormulation:
         """Trees whose load is balanced, where that of breadth-first trees is far from it."""
         first, setting, resources = self.first_plan, self.hops.setting, self.resources
         params, seconds = setting.params, resources.seconds[: len(resources.share)]
-        if not first or setting.effort < params.packing_effort:
+        if not first or setting.effort < _PACKING_EFFORT:
             return []
-        load = link_loads(first, resources, params) / resources.bandwidth
-        if resources.share @ load < params.unbalanced[0] and load.max() < params.unbalanced[1]:
+        load, (mean_limit, peak_limit) = (
+            link_loads(first, resources, params) / resources.bandwidth,
+            params.unbalanced,
+        )
+        if resources.share @ load < mean_limit and load.max() < peak_limit:
             return []
         slices = math.ceil(params.packing_chunks * (resources.share @ seconds) / resources.bandwidth)
         slices = min(slices, setting.max_slices)
-        work = params.packing_rounds[0] * packing_work(first, slices)
-        if work > params.packing_work[1] or not setting.budget.allows(2.5e-9 * work):
+        work = packing_work(first, slices)
+        if work > _MOST_PACKING_WORK or not setting.budget.allows(2.5e-9 * work):
             return []
-        slow = resources.optional & (seconds / slices > params.packing_slowest * resources.bound)
-        allowed = self.hops.within(~slow[setting.folding.link_orbit])
-        if not (allowed.all() or self._shallowest(allowed)):
-            return []
-        with ThreadPoolExecutor(params.threads) as pool:
-            pack = partial(packed, first, allowed, resources, slices, params=params)
-            return list(pool.map(pack, params.depth_charges))
+        return side_by_side(
+            partial(packed, first, resources, slices, params.packing_rate), params.depth_charges
+        )
 
     @property
     def packed_load(self) -> float:
@@ -125,13 +130,13 @@ def tree_formulations(setting: Setting, max_steps: int, needed: bool = True) -> 
     """First the quickest routes that can do the job, then all routes if there are slower ones.
 
     Quick routes pass through no rank of their own group, which needs the chunk anyway, and there are far
-    fewer of them. Where the search would price switch trees only roughly, it also tries without them.
+    fewer of them. Where switch trees are slower than their links, routes without them come first.
     The sampling of routes cannot be stopped, so it is begun only if the budget has time for it, or if the
     first formulation is `needed` because there is no other schedule.
     """
     problem, budget = setting.problem, setting.budget
     searched = len(setting.folding.ranks) * len(sides(setting.folding)) * len(problem.network.src)
-    seconds = setting.params.sampling_seconds * searched
+    seconds = _SAMPLING_SECONDS * searched
     if setting.routes:
         given = CandidateRoutes.given(setting.folding, setting.routes)
         every = TreeFormulation(Hops(setting, given, passing=False, forking=False))
@@ -142,11 +147,11 @@ def tree_formulations(setting: Setting, max_steps: int, needed: bool = True) -> 
         return
     every = _sampled(setting, False, math.inf if passable else max_steps)
     quick = _quickest(every)
-    rough = quick.hops.table.trunk.max() >= 0 and not quick.hops.priced_exactly
-    plain = [TreeFormulation(replace(quick.hops, forking=False))] if rough else []
-    yield from [quick, *plain] if problem.costs.tree_efficiency == 1 else [*plain, quick]
+    if problem.costs.tree_efficiency < 1 and quick.hops.table.trunk.max() >= 0:
+        yield TreeFormulation(replace(quick.hops, forking=False))
+    yield quick
     if passable:
-        growing = setting.params.growing_seconds * problem.moves / len(setting.folding.images)
+        growing = _GROWING_SECONDS * problem.moves / len(setting.folding.images)
         fits = quick.first_plan and quick.first_plan.steps <= max_steps
         if (needed and not fits) or budget.allows(2 * seconds + growing):
             yield _sampled(setting, True, max_steps)
@@ -168,13 +173,13 @@ def _sampled(setting: Setting, passing: bool, max_steps: float) -> TreeFormulati
         if len(parts) > 1:
             routes = CandidateRoutes.joined(parts)
             routes = routes.only(routes.distinct(len(folding.ranks)))
-        found = TreeFormulation(Hops(setting, routes, passing, not problem.pattern.unicast))
+        trees = TreeFormulation(Hops(setting, routes, passing, not problem.pattern.unicast))
         quota *= 4
-        plenty = quota > 64 * problem.n or quota * problem.groups.size > setting.params.max_routes
-        if (found.first_plan and found.first_plan.steps <= max_steps) or (
-            plenty and (found.first_plan or problem.sizes is not None)
+        plenty = quota > 64 * problem.n or quota * problem.groups.size > _MAX_ROUTES
+        if (trees.first_plan and trees.first_plan.steps <= max_steps) or (
+            plenty and (trees.first_plan or problem.sizes is not None)
         ):
-            return found
+            return trees
 
 
 def _quickest(every: TreeFormulation) -> TreeFormulation:

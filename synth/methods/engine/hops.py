@@ -12,10 +12,13 @@ import numpy as np
 from solvers.negotiation.prices import Resources
 from solvers.negotiation.repricing import MESSAGES, TIERS
 from solvers.negotiation.tree_loads import HopTable
+from solvers.negotiation.tree_pass import ALWAYS
 from synth.methods.engine.routes import CandidateRoutes, sides
 from synth.methods.engine.setting import Setting
 from synth.model.ways import Ways, distinct
 from topologies.support.compiled import Bools, Floats, Ints, offsets, spans
+
+_MAX_TIERS = 8  # into which routes are sorted by their latency
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,8 +122,8 @@ class Hops:
         values = np.unique(self.latency.round(15))
         if not setting.prices_latency(values):
             return values[:0], np.empty(0, np.int64)
-        if len(values) > (most := setting.params.latency_tiers):
-            wanted = np.geomspace(values[values > 0][0], values[-1], most)
+        if len(values) > _MAX_TIERS:
+            wanted = np.geomspace(values[values > 0][0], values[-1], _MAX_TIERS)
             values = np.unique(values[np.searchsorted(values, wanted).clip(max=len(values) - 1)])
         return values + setting.problem.costs.step_time, np.searchsorted(values, self.latency.round(15))
 
@@ -148,7 +151,7 @@ class Hops:
     @cached_property
     def resources(self) -> Resources:
         tiers, overhead = self._tiers[0], self.setting.problem.costs.overhead
-        senders = len(self.setting.folding.ranks) * self.setting.prices_messages
+        senders = len(self.setting.folding.ranks) if self.setting.prices_messages else 0
         return self.setting.resources._replace(
             tiers=tiers, sender=self._messages[2], senders=senders, overhead=overhead
         )
@@ -172,7 +175,7 @@ class Hops:
         """Entries of the table, each with a resource that it uses."""
         folding, (hop, link), paying = self.setting.folding, self.links, self._trunks[1]
         yield np.where(np.diff(hop, append=-1) != 0, hop, paying[hop]), folding.link_orbit[link]
-        if folding.problem.costs.gamma and folding.problem.pattern.summed:
+        if folding.problem.pays_to_add:
             yield paying[self.reduces], folding.reducer[self.ways.receivers[self.reduces]]
         first = self.resources.first_rows
         yield np.arange(len(self._tiers[1])), first[TIERS] + self._tiers[1]
@@ -208,7 +211,8 @@ class Hops:
         added = CandidateRoutes.cheapest(folding, price, self.passing, setting.params.new_routes, seed)
         if self.longest < math.inf:
             added = replace(self, routes=added).up_to(self.longest).routes
-            kept = np.argsort(-count, kind="stable")
+        if self.longest < math.inf or len(count) <= ALWAYS * len(np.unique(routes.owner)):
+            kept = np.argsort(-count, kind="stable")  # a pass tries so few anyway
         merged = CandidateRoutes.joined([routes.only(kept), added])
         chosen = merged.distinct(len(folding.ranks))
         hops = replace(self, routes=merged.only(chosen))

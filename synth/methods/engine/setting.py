@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -10,22 +11,40 @@ import numpy as np
 from solvers.budget import Budget
 from solvers.negotiation.params import EngineParams
 from solvers.negotiation.prices import Resources
+from solvers.negotiation.target import SearchTarget
 from synth.bounds import Bound
 from synth.checks.certificate import bandwidth_term
 from synth.methods.engine.backbone import Backbones, subnetwork
 from synth.methods.engine.folding import Folding
 from synth.model.cost import cost
-from synth.model.limits import Limits
+from synth.model.limits import Limits, default_time_limit
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 from synth.model.ways import RouteFunction
 from topologies.support.compiled import Bools, Floats, Ints
 
-_UNITS = 50_000  # that a typical link carries within the bound
+PARAMS = EngineParams()
+
+_UNITS = 50_000  # of a list's blocks, that a typical link carries within the bound
+_MAX_SLICES, _MAX_ROOTED_SLICES = 128, 2048  # where each rank has a block, and where there is only one
+_MAX_MOVES = 40_000_000  # of single chunks after unfolding, which take about 2 GB to assemble
+_MAX_CELLS = 40_000_000  # resources times steps, which take about 1 GB in a price table
+_MAX_STEPS = 16_000  # twice as many must fit in 16 bits
+
+
+def tolerance(problem: Problem, folds: int = 1) -> float:
+    """The fraction above the bound at which a search stops, if symmetry makes it `folds` times smaller.
+
+    The last percent of a large search is not worth its time.
+    """
+    is_large = problem.deliveries >= PARAMS.large_deliveries * min(folds, 16)
+    return PARAMS.large_tolerance if is_large else PARAMS.tolerance
 
 
 @dataclass(frozen=True, eq=False)
 class Setting:
+    """A problem, folded by `folding`, with its bound's `proof`. The other fields are those of `Engine`."""
+
     folding: Folding
     proof: Bound
     params: EngineParams
@@ -50,9 +69,29 @@ class Setting:
 
     @property
     def max_slices(self) -> int:
-        problem, params = self.problem, self.params
-        slices = min(max(1, params.max_moves // problem.moves), params.max_slices[problem.collective.rooted])
-        return min(self.limits.slices or slices, slices)
+        most = _MAX_ROOTED_SLICES if self.problem.collective.rooted else _MAX_SLICES
+        return min(self.limits.slices or most, most, max(1, _MAX_MOVES // self.problem.moves))
+
+    @property
+    def target(self) -> SearchTarget:
+        """What a search in this setting is after, and the work that it plans."""
+        problem, terms, params, folds = self.problem, self.proof.terms, self.params, len(self.folding.images)
+        steps = min(_MAX_CELLS * folds // len(problem.network.src), _MAX_STEPS)
+        most = 1e9 * params.most_work * default_time_limit(problem)
+        wanted = most if problem.listed else 1e9 * (problem.groups.size * problem.n / 20**2) ** 1.5
+        least = params.least_work if self.effort >= 1 else params.least_work / 6  # one of many brief searches
+        return SearchTarget(
+            bound=self.bound,
+            bandwidth=terms.bandwidth,
+            reduction=terms.reduction,
+            least_fixed=terms.latency + terms.overhead,
+            tolerance=tolerance(problem, folds),
+            below=math.inf,
+            max_steps=min(self.limits.steps or steps, steps),
+            max_slices=self.max_slices,
+            work=self.effort * min(max(wanted, least), most),
+            effort=self.effort,
+        )
 
     def cost(self, schedule: Schedule) -> float:
         """The seconds of a schedule without the launch time."""
@@ -60,7 +99,7 @@ class Setting:
 
     @cached_property
     def backbones(self) -> Backbones:
-        return Backbones.of(self.problem, self.params.backbone_slack)
+        return Backbones.of(self.problem)
 
     @cached_property
     def block(self) -> float:
@@ -91,8 +130,9 @@ class Setting:
         problem, orbit, elements = self.problem, self.folding.link_orbit, len(self.folding.images)
         seconds = self.block * elements / np.bincount(orbit, problem.network.capacity)
         share = np.bincount(orbit, self.proof.prices * problem.network.capacity) + 1e-300
-        if problem.pattern.summed and problem.costs.gamma:
-            seconds = np.append(seconds, np.full(len(self.folding.ranks), self.block * problem.costs.gamma))
+        if problem.pays_to_add:
+            adding = problem.costs.busy_seconds(added_bytes=self.block)
+            seconds = np.append(seconds, np.full(len(self.folding.ranks), adding))
         optional = np.bincount(orbit, self.backbones.fast) == 0
         terms = self.proof.terms
         return Resources(seconds, share / share.sum(), optional, terms.bandwidth, self.bound)
@@ -107,13 +147,12 @@ class Setting:
 
     @property
     def prices_messages(self) -> bool:
-        """Whether a few messages for each link would be a noticeable part of the cost."""
-        return self.problem.costs.overhead * self.params.charge_count > self.params.min_gain * self.bound
+        """Whether a message costs enough to be priced."""
+        return self.problem.costs.overhead > self.params.least_charge * self.bound
 
     def prices_latency(self, latencies: Floats) -> bool:
-        """The same for the latency of a few steps, given the distinct latencies of the routes."""
-        avoidable = latencies[-1] - latencies[0]
-        return bool(avoidable * self.params.charge_count > self.params.min_gain * self.bound)
+        """Whether the routes' `latencies`, in seconds and in rising order, differ enough to be priced."""
+        return bool(latencies[-1] - latencies[0] > self.params.least_charge * self.bound)
 
     def link_prices(self, prices: Floats) -> Floats:
         """What a chunk pays on each link, given the mean price of each orbit. No link is free."""
@@ -123,4 +162,4 @@ class Setting:
         delay = network.latency / max(
             float(np.median(network.latency[self.backbones.fast])), 1e-5 * self.bound
         )
-        return price + self.params.route_cost * (price.mean() + 1e-6) * np.maximum(slowness, delay)
+        return price + 0.3 * (price.mean() + 1e-6) * np.maximum(slowness, delay)

@@ -13,11 +13,11 @@ from functools import cached_property
 import numpy as np
 
 from solvers.budget import Budget
-from solvers.segments import Term, best_segments, pipeline_loads
+from solvers.segments import Term, best_segments
 from synth.bounds import Bound
 from synth.bounds.cuts import partitions
 from synth.methods.folded.breadth_first import BreadthFirst, NoRoute
-from synth.methods.pipelining import PIPELINED, pipelined
+from synth.methods.pipelining import PIPELINED, pipeline_seconds, pipelined
 from synth.model.cost import step_costs, transfer_bytes
 from synth.model.folded import FOLDABLE
 from synth.model.limits import Limits, finishing_seconds
@@ -145,11 +145,7 @@ class _Draft:
 
     def _seconds(self, sizes: Sequence[int]) -> float:
         """The cost of segments in the proportions of `sizes`, without the launch."""
-        stage_latency, terms = self._stages
-        latency, *peaks = pipeline_loads(stage_latency, list(terms.values()), sizes)
-        return float(
-            self.plan.problem.costs.step_seconds(latency, **dict(zip(terms, peaks, strict=True))).sum()
-        )
+        return pipeline_seconds(self.plan.problem.costs, *self._stages, sizes)
 
     @cached_property
     def _stages(self) -> tuple[Floats, dict[str, Term]]:

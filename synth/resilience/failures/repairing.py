@@ -12,12 +12,11 @@ from solvers.budget import Budget, Progress
 from synth.bounds import Bound, quick_bound
 from synth.checks.certificate import LinkPrices
 from synth.checks.verification import valid_schedule
-from synth.methods.catalog import engine
-from synth.methods.engine import PARAMS
-from synth.methods.engine.starts import WarmStart
-from synth.methods.portfolio import Portfolio
+from synth.methods.catalog import engine, link_prices, pipelined, textbook
+from synth.methods.engine import WarmStart
+from synth.methods.portfolio import Options, Portfolio, Stage
 from synth.methods.result import InvalidCandidate, Result, verified
-from synth.methods.synthesis import run_portfolio, solve
+from synth.methods.synthesis import solve
 from synth.model import limits
 from synth.model.cost import cost
 from synth.model.errors import InvalidSchedule
@@ -41,7 +40,6 @@ _GOOD_ENOUGH = 1.005  # times the bound: rerouting that comes so near needs no s
 _TOLERANCE = 0.012  # a repair is in a hurry, and stops this far above the bound
 _WARM_SECONDS = 5e-7  # for each move: about what a warm start takes, and no time limit can stop
 _PASSES = 40  # it keeps as many of the healthy schedule's slices as leave work for these
-_OVERLAP_WORK = 3.0  # an AllReduce may take this many times the work, since one slice costs 2% more than two
 
 
 def repair(
@@ -110,7 +108,7 @@ def repaired(
             more = max(_EFFORT, 2 * effort)
             quiet = budget.within(budget.remaining)  # its best so far would start above the first search's
             results.append(resynthesized(results[-1].schedule, problem, quiet, seed, more))
-        proof = max(*(result.proof for result in results[::-1]), proof, key=lambda one: one.value)
+        proof = max(*(result.proof for result in results[::-1]), proof, key=lambda bound: bound.value)
     best = min(results, key=lambda result: result.cost)
     schedule = replace(best.schedule, certificate=proof.certificate)
     return replace(
@@ -123,16 +121,21 @@ def resynthesized(start: Schedule, problem: Problem, budget: Budget, seed: int, 
     require_schedulable(problem)
     if problem.listed and start.problem is not problem:  # only a valid schedule can start its search
         return solve(problem, budget, seed=seed, effort=max(effort, _EFFORT))
-    portfolio = Portfolio(quick_bound(problem), seed=seed, effort=effort)
-    portfolio.tighten(budget.share(0.2), 0.1)
-    params, warm = (
-        replace(PARAMS, tolerance=(_TOLERANCE, _TOLERANCE)),
-        WarmStart(start, _PASSES, _OVERLAP_WORK),
+    portfolio = Portfolio.of(problem, Options(seed=seed, effort=effort), budget)
+    warm = WarmStart(start, _PASSES, _TOLERANCE)
+    stages = (
+        Stage("first link prices", lambda _: True, 0.2, partial(link_prices, effort=0.1)),
+        Stage("engine", lambda _: True, 0.7, partial(engine, start=warm)),
+        Stage("textbook", _is_far, 0.4, textbook),
+        Stage("any pipeline", _is_far, 0.5, pipelined),
+        Stage("link prices", _is_far, 0.5, partial(link_prices, effort=0.5)),
     )
-    portfolio.run(partial(engine, params=params, start=warm), budget.share(0.7))
-    if portfolio.cost <= portfolio.proof.value * (1 + _TOLERANCE):
-        return portfolio.result()
-    return run_portfolio(portfolio, budget, use_engine=False)
+    portfolio.run(stages, budget)
+    return replace(portfolio.result(), cut_short=budget.cut_short)
+
+
+def _is_far(portfolio: Portfolio) -> bool:
+    return portfolio.cost > portfolio.proof.value * (1 + _TOLERANCE)
 
 
 def _falls_short(result: Result, healthy: Schedule) -> bool:

@@ -10,8 +10,8 @@ from typing import Any
 
 from solvers.budget import Budget
 from synth.methods.baselines import baselines
-from synth.methods.folded.choice import FOLDED_MOVES
 from synth.methods.result import Result
+from synth.methods.stages import FOLDED_MOVES
 from synth.methods.synthesis import solve
 from synth.model.errors import OutOfTime
 from synth.model.limits import default_time_limit

@@ -8,11 +8,15 @@ from dataclasses import replace
 from solvers.budget import Budget
 from synth.bounds import Bound
 from synth.methods.catalog import engine, pipelined, textbook
-from synth.methods.portfolio import Method, Portfolio
+from synth.methods.portfolio import Options, Portfolio, Stage
 from synth.model.limits import Limits
 from synth.model.schedule import Schedule
 
-_SHARES: list[tuple[Method, float]] = [(textbook, 0.4), (pipelined, 0.3), (engine, 1.0)]
+_STAGES = (
+    Stage("textbook", lambda _: True, 0.4, textbook),
+    Stage("any pipeline", lambda _: True, 0.3, pipelined),
+    Stage("engine", lambda _: True, 1.0, engine),
+)
 
 
 def resized(bound: Bound, weight: float) -> Bound:
@@ -30,9 +34,11 @@ def resized(bound: Bound, weight: float) -> Bound:
 
 def starts(bound: Bound, limits: Limits, effort: float, seed: int, budget: Budget) -> Iterator[Schedule]:
     """Each method's cheapest schedule within the limits, until one is near enough to the bound."""
-    portfolio = Portfolio(bound, limits, seed, effort, min_gain=0.0)
-    for method, share in _SHARES:
-        if portfolio.run(method, budget.share(share)) and portfolio.best:
+    portfolio = Portfolio(bound, Options(limits, seed=seed, effort=effort), min_gain=0.0)
+    for stage in _STAGES:
+        before = portfolio.best
+        portfolio.run([stage], budget)
+        if portfolio.best and portfolio.best is not before:
             yield portfolio.best.build()
         if portfolio.settled or budget.expired:
             return

@@ -19,6 +19,8 @@ from synth.cli import main
 from topologies import InputError, load
 from topologies.support import compiled
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 STORED = Path(__file__).parents[2] / "compatibility" / "stored"
 
 

@@ -1,6 +1,10 @@
+import pytest
+
 import synth
 import topologies
 from synth.cli import precompiling
+
+pytestmark = pytest.mark.usefixtures("brief_searches")
 
 
 def test_the_listed_kernels_are_those_of_the_readme_command():

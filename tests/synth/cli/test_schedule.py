@@ -7,6 +7,8 @@ from click.testing import CliRunner
 import synth
 from synth.cli import main
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 
 @pytest.fixture(autouse=True)
 def scratch(tmp_path, monkeypatch):

@@ -14,6 +14,8 @@ from synth.model import memory
 from tests.networks import shuffled
 from topologies.symmetry import FreeGroup, free_generators, free_group
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 
 @pytest.mark.parametrize(
     ("spec", "collective", "ratio"),

@@ -22,6 +22,8 @@ from synth.model.problem import pose
 from tests import folding, reference
 from tests.networks import renaming, shuffled
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 COLLECTIVES = ["allgather", "reducescatter", "allreduce", "alltoall"]
 HALVES = [["r0", "r1", "r2"], ["r5", "r3", "r4"]]
 NETWORKS = [

@@ -19,6 +19,8 @@ from tests.reference import transfer
 from tests.schedules import COLLECTIVES, files, loaded, random_file
 from topologies import load
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 FIXED = [name for name in COLLECTIVES if name != "alltoallv"]
 
 

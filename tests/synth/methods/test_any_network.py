@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
@@ -16,8 +15,9 @@ import topologies
 from experiments.mixed_networks import mixed_network
 from solvers.budget import Budget
 from synth.bounds.search import quick_bound
-from synth.methods.catalog import engine, textbook
-from synth.methods.engine.search import PARAMS, Engine
+from synth.methods.baselines import baselines
+from synth.methods.catalog import textbook
+from synth.methods.engine import Engine, run_engine
 from synth.methods.portfolio import Candidate, InvalidMethodWarning, Portfolio
 from synth.methods.synthesis import solve
 from synth.model.cost import cost
@@ -36,11 +36,11 @@ def solved(network, collective, effort=0.2, **options):
 
 
 def searched(spec, collective, **options):
+    """The engine's own cost, and the costs of the textbook algorithms, which it has not seen."""
     problem = pose(topologies.load(spec), collective, **options)
-    portfolio = Portfolio(quick_bound(problem), only="engine", effort=0.9)
-    portfolio.run(textbook, Budget())
-    portfolio.run(partial(engine, params=replace(PARAMS, from_textbook=0)), Budget())
-    return portfolio.result()
+    search = Engine(quick_bound(problem), Limits(), Budget(), effort=0.9)
+    own = min(draft.cost for _, drafts in run_engine(search) for draft in drafts)
+    return own, {algorithm.name: algorithm.cost for algorithm in baselines(problem, Budget())}
 
 
 @settings(max_examples=6)
@@ -82,13 +82,13 @@ def test_a_slow_switch_does_not_cap_the_length_of_paths():
     ],
 )
 def test_the_search_pays_for_messages_and_steps_without_a_textbook_start(spec, collective, options):
-    result = searched(spec, collective, **options)
-    assert result.cost <= 1.01 * min(result.baselines.values())
+    own, algorithms = searched(spec, collective, **options)
+    assert own <= 1.01 * min(algorithms.values())
 
 
 def test_an_alltoall_relays_to_save_messages():
-    result = searched("switch:8", "alltoall", size="8KB", overhead="4us")
-    assert result.cost < 0.7 * result.baselines["direct"]
+    own, algorithms = searched("switch:8", "alltoall", size="8KB", overhead="4us")
+    assert own < 0.7 * algorithms["direct"]
 
 
 def test_the_engine_starts_from_a_textbook_schedule_that_trees_cannot_express():
@@ -99,21 +99,17 @@ def test_the_engine_starts_from_a_textbook_schedule_that_trees_cannot_express():
 
 
 def test_a_large_alltoall_is_shaved_from_the_textbook_schedule():
-    portfolio = Portfolio(
-        quick_bound(pose(topologies.load("torus:6x6").without_link("r0", "r1"), "alltoall"))
-    )
-    portfolio.run(textbook, Budget())
-    search = Engine(
-        portfolio.proof, Limits(), Budget(), params=replace(PARAMS, large_deliveries=0, full_passes=1e9)
-    )
-    assert search.shave(portfolio.best.build)
+    problem = pose(topologies.load("torus:6x6").without_link("r0", "r1"), "alltoall")
+    best = baselines(problem, Budget())[0]
+    search = Engine(quick_bound(problem), Limits(), Budget(), textbook=best)
+    search.shave_textbook(1e9)
     assert synth.verify(search.drafts[0].build()).cost == pytest.approx(search.drafts[0].cost)
-    assert search.drafts[0].cost < 0.9 * portfolio.cost
+    assert search.drafts[0].cost < 0.9 * best.cost
 
 
 def portfolio_of(spec="ring:4"):
     portfolio = Portfolio(quick_bound(pose(topologies.load(spec), "allgather")))
-    portfolio.run(textbook, Budget())
+    portfolio.offer(textbook(portfolio, Budget()))
     return portfolio
 
 
@@ -121,7 +117,7 @@ def test_an_invalid_schedule_is_passed_over_with_a_warning():
     portfolio = portfolio_of()
     valid, schedule = portfolio.cost, portfolio.best.build()
     broken = replace(schedule, ranges=np.roll(schedule.ranges, 1, axis=0))
-    portfolio.run(lambda *_: [Candidate("engine", valid / 2, 2, 1, lambda: broken)], Budget())
+    portfolio.offer([Candidate("engine", valid / 2, 2, 1, lambda: broken)])
     with pytest.warns(InvalidMethodWarning, match="engine made an invalid schedule"):
         assert portfolio.result().cost == pytest.approx(valid)
 
@@ -131,12 +127,10 @@ def test_of_schedules_within_half_a_percent_the_one_with_the_fewest_messages_win
     found = {one.name: one for one in portfolio_of("switch:8").textbook}
     portfolio = Portfolio(quick_bound(found["ring"].planner.problem))
     offers = [
-        ("intricate", 1 - gain, found["ring"].build),
-        ("simple", 1.0, found["recursive-doubling"].build),
+        ("intricate", found["ring"].cost, found["ring"].build),
+        ("simple", found["ring"].cost / (1 - gain), found["recursive-doubling"].build),
     ]
-    portfolio.run(
-        lambda *_: [Candidate(name, seconds, 1, 1, build) for name, seconds, build in offers], Budget()
-    )
+    portfolio.offer(Candidate(name, seconds, 1, 1, build) for name, seconds, build in offers)
     assert portfolio.result().method == winner
 
 
@@ -144,8 +138,7 @@ def test_of_schedules_within_half_a_percent_the_one_with_the_fewest_messages_win
 @given(st.integers(0, 2**32), st.sampled_from(["allgather", "allreduce", "alltoall", "reduce"]))
 def test_the_layout_keeps_the_cost_and_adds_no_range(seed, collective):
     search = Engine(quick_bound(pose(random_network(seed), collective)), Limits(slices=12), Budget(), 0.01)
-    search.search()
-    schedule = search.drafts[-1].build()
+    schedule = [draft for _, drafts in run_engine(search) for draft in drafts][-1].build()
     laid_out = contiguous(schedule)
     assert synth.verify(laid_out).cost == pytest.approx(cost(schedule))
     assert len(laid_out.ranges) <= len(schedule.ranges)

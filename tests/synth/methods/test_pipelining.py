@@ -7,12 +7,13 @@ from hypothesis import strategies as st
 
 import topologies
 from solvers.budget import Budget
-from solvers.segments import Term, best_segments, pipeline_cost
+from solvers.segments import Term, best_segments
 from synth.bounds.search import quick_bound
 from synth.checks.verifier.verdict import check
 from synth.methods.baselines.pricing import baselines
-from synth.methods.pipelining import pipelined, pipelined_baselines
+from synth.methods.pipelining import pipeline_seconds, pipelined, pipelined_baselines
 from synth.model.collective import Collective
+from synth.model.costs import Costs
 from synth.model.limits import Limits
 from synth.model.problem import pose, separated
 from tests.networks import random_network, shuffled
@@ -45,17 +46,19 @@ def test_any_cut_is_valid_and_costs_what_was_foreseen(seed, collective, sizes):
             verdict = check(schedule)
             assert verdict.valid, (one.name, verdict.reason)
             assert len(schedule) == one.steps + len(sizes) - 1
-            assert verdict.cost == pytest.approx(pipeline_cost(*one.planner.profile(one.best), sizes))
+            assert verdict.cost == pytest.approx(
+                pipeline_seconds(problem.costs, *one.planner.profile(one.best), sizes)
+            )
             assert one.planner.floor(one.best, np.inf) <= verdict.cost * (1 + 1e-9)
 
 
 def test_segments_grow_and_shrink_around_a_slow_stage():
     uses = [(np.array([link]), np.array([seconds])) for link, seconds in enumerate([0.3, 1.0, 0.3])]
-    latency, terms = np.full(3, 2e-3), [Term.of(uses, np.ones(3, int), True)]
-    sizes = best_segments(lambda sizes: pipeline_cost(latency, terms, sizes), 100)
+    latency, terms = np.full(3, 2e-3), {"link_seconds": Term.of(uses, np.ones(3, int), True)}
+    sizes = best_segments(lambda sizes: pipeline_seconds(Costs(), latency, terms, sizes), 100)
     assert sizes[0] < max(sizes) > sizes[-1]
-    level = min(pipeline_cost(latency, terms, [1] * count) for count in range(1, 100))
-    assert pipeline_cost(latency, terms, sizes) - 1 < (level - 1) / 2
+    level = min(pipeline_seconds(Costs(), latency, terms, [1] * count) for count in range(1, 100))
+    assert pipeline_seconds(Costs(), latency, terms, sizes) - 1 < (level - 1) / 2
 
 
 @pytest.mark.parametrize(

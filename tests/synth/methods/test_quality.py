@@ -6,6 +6,7 @@ When the search improves, lower the figures. `python -m tests.synth.methods.test
 import pytest
 
 import topologies
+from experiments.benchmark_patterns import mixed_pattern, rank_ids
 from solvers.budget import Budget
 from synth.methods.synthesis import solve
 from synth.model.problem import pose
@@ -35,6 +36,24 @@ def test_no_search_has_lost_one_percent(case):
     assert microseconds(*case[:-1]) < 1.01 * case[-1]
 
 
+# A network, the seed of a mixed pattern, and the cost in microseconds that the Steiner search reaches.
+PATTERNS = [("dgx1", 1, 781.5), ("ring:12", 0, 1295.3), ("torus:3x4", 2, 499.9), ("dgx-h100:2", 0, 342.4)]
+
+
+def pattern_microseconds(spec, seed):
+    network = topologies.load(spec)
+    result = solve(pose(network, mixed_pattern(rank_ids(network), seed)), Budget())
+    assert result.method == "engine"
+    return result.cost * 1e6
+
+
+@pytest.mark.parametrize(("spec", "seed", "microseconds"), PATTERNS)
+def test_the_steiner_search_has_not_lost_one_percent(spec, seed, microseconds):
+    assert pattern_microseconds(spec, seed) < 1.01 * microseconds
+
+
 if __name__ == "__main__":
     for case in CASES:
         print(case[0], case[2], f"{microseconds(*case[:-1]):.1f}")
+    for spec, seed, _ in PATTERNS:
+        print(spec, seed, f"{pattern_microseconds(spec, seed):.1f}")

@@ -23,6 +23,8 @@ from synth.nccl.model.channels import double_binary_tree
 from synth.nccl.model.library import NcclModel
 from topologies import InputError, load
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 
 def busbw(network, collective="allreduce", size="8GiB", **options):
     """NCCL's bus bandwidth in GB/s."""

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from solvers.budget import Budget
 from synth import Block, pattern, synthesize
-from synth.methods.rebalancing import rebalanced
+from synth.methods.rewrites.rebalancing import rebalanced
 from synth.methods.synthesis import solve
 from synth.model.cost import cost
 from synth.model.equivalent import evened

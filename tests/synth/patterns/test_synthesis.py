@@ -149,7 +149,7 @@ def test_too_few_steps_are_proved_impossible():
 def test_a_schedule_taken_apart_into_trees_is_the_same_schedule(seed):
     network = random_network(seed, in_switch=False)
     result = brief(network, random_pattern(rank_ids(network), seed) + pattern([Block(5e7, "r0", "r1")]))
-    setting = engine.Engine(result.proof, Limits(), Budget())._setting(folded=False)
+    setting = engine.Engine(result.proof, Limits(), Budget()).setting
     trees = SteinerFormulation(setting, setting.problem.listed, engine.STEINER_PARAMS)
     again = trees.schedule(trees.warm_plan(trees.spaces()[0], result.schedule))
     assert synth.verify(again).cost == pytest.approx(result.cost)

@@ -14,6 +14,8 @@ import pytest
 import synth
 import topologies
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 COUNTS = (Path(__file__).parent / "cases" / "parameter_counts.jsonl").read_text().splitlines()
 LLAMA = {"model_type": "llama", "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32}
 LLAMA |= {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256, "head_dim": None}

@@ -23,6 +23,8 @@ from synth.placement.task import Task
 from tests.jobs import axis_assignments, job, three_dimensions
 from tests.networks import networks, shuffled
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 COLLECTIVES = ["allgather", "reducescatter", "allreduce", "alltoall", "broadcast", "reduce", "sendrecv"]
 
 

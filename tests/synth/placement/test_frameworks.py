@@ -23,6 +23,8 @@ from tests.jobs import job
 from tests.published_runs import llama
 from tests.synth.placement.test_place_command import cluster
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 MOE = llama(8, 48, layers=8, experts=8, top_k=2)
 SRUN = """#!/bin/bash
 shift

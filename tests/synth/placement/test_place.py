@@ -12,6 +12,8 @@ from tests.placing import cheapest_rival, posed
 from topologies.json_format import to_dict
 from topologies.readers.synth_json import from_dict
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 HEAVY, LIGHT = ("allgather", 1e8, 100), ("allgather", 1e8, 1)
 
 

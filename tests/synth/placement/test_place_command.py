@@ -12,6 +12,8 @@ from synth.placement.launch import hosts_and_devices, slurm_hosts, torchrun_scri
 from synth.placement.rank_lists import read_free, read_ranks
 from topologies.readers.synth_json import from_dict
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 HOSTS = ["node7", "node8", "node66", "node70"]
 JOB = """
 [[dimension]]

@@ -20,6 +20,8 @@ from synth.placement.planning.search import LayoutSearch
 from tests.networks import shuffled
 from tests.published_runs import RUNS, SELECTIVE, SEQUENCE_PAPER, UNSEEN, Run, llama
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 SMALL = {"layers": 4, "hidden": 4096, "heads": 32, "key_width": 512, "sequence": 2048, "batch": 8}
 SMALL |= {"vocabulary": 32000, "tied": False}
 

@@ -12,6 +12,8 @@ from tests.reference import transfer
 from tests.schedules import loaded, random_file
 from topologies import load
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 
 @pytest.mark.skipif(find_spec("torch") is None, reason="the torch extra is not installed")
 def test_on_four_processes(tmp_path):

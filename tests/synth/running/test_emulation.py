@@ -15,6 +15,8 @@ from synth.running import namespaces
 from synth.running.emulation import emulation
 from topologies import load
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 
 @pytest.fixture
 def allowed():

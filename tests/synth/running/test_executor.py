@@ -23,6 +23,8 @@ from synth.running import executor  # noqa: E402
 from synth.running.call_queue import CallQueue  # noqa: E402
 from tests.synth.running.workers import case  # noqa: E402
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 ANY_EXIT = defaultdict(lambda: (1, 0))
 
 

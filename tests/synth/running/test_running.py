@@ -21,6 +21,8 @@ from tests.reference import transfer
 from tests.schedules import COLLECTIVES, loaded, random_file
 from topologies import load
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 needs_torch = pytest.mark.skipif(find_spec("torch") is None, reason="the torch extra is not installed")
 WORKERS = "tests.synth.running.workers"
 PATIENCE = 600

@@ -22,6 +22,8 @@ from synth.simulator.ecmp import hashed
 from synth.simulator.simulation import simulate
 from tests.schedules import loaded, random_file
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 M, T, A = 1e6, 1e-3, 1e-6
 STORED = {"switching": "store-and-forward"}
 

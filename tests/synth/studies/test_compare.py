@@ -13,6 +13,8 @@ from synth.studies.comparison.hardware import Parts
 from tests.networks import shuffled
 from topologies.readers.synth_json import from_dict
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 JOB = """
 [[dimension]]
 name = "tp"

@@ -19,6 +19,8 @@ from tests.networks import shuffled
 from tests.synth.studies.test_compare import JOB
 from topologies import InputError, load
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 USUAL = PartRates.of(None, None)
 
 

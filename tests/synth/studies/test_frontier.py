@@ -18,6 +18,8 @@ from tests.brute_force import BruteForce
 from tests.networks import shuffled
 from topologies.readers.synth_json import from_dict
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 
 def frontier(network, collective, **options):
     network = topologies.load(network) if isinstance(network, str) else network

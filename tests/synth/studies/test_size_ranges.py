@@ -15,6 +15,8 @@ from synth.methods.baselines.pricing import baselines
 from synth.model.problem import pose
 from synth.studies.envelope import CostLine, Envelope
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 lines = st.lists(
     st.builds(CostLine, st.integers(1, 200), st.integers(0, 50), st.just("any"), st.none()),
     min_size=1,

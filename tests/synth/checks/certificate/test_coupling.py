@@ -30,6 +30,8 @@ from tests.networks import networks, random_network
 from tests.schedules import files, loaded
 from topologies.support.errors import InputError
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 seeds = st.integers(0, 2**32)
 
 

@@ -19,6 +19,8 @@ from tests.reference import document, judge
 from tests.schedules import files, loaded, random_file
 from topologies import InputError, load
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 
 @pytest.fixture
 def file():

@@ -21,6 +21,8 @@ from tests.browser import browsing
 from tests.schedules import COLLECTIVES, loaded, random_file
 from topologies.support.units import format_time
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 PIXELS = "document.querySelector('#network').toDataURL()"
 
 

@@ -10,12 +10,12 @@ from solvers.negotiation.prices import link_loads
 from solvers.negotiation.tree_packing import packed
 from synth.bounds.search import quick_bound
 from synth.checks.verifier.verdict import check
+from synth.methods.engine import PARAMS
 from synth.methods.engine.by_paths import PathFormulation
 from synth.methods.engine.by_pipeline import PipelineFormulation
 from synth.methods.engine.by_relays import RelayFormulation
 from synth.methods.engine.by_trees import tree_formulations
 from synth.methods.engine.folding import Folding
-from synth.methods.engine.search import PARAMS
 from synth.methods.engine.setting import Setting
 from synth.model.limits import Limits
 from synth.model.problem import pose
@@ -68,7 +68,7 @@ def test_packed_trees_are_valid_and_balanced_where_breadth_first_ones_are_not(sp
 def test_packing_survives_loads_far_above_the_bound():
     trees = next(tree_formulations(setting_of("boxes:4x4", "allreduce", False, size="1GB"), 99))
     resources = trees.resources._replace(bandwidth=trees.resources.bandwidth / 1e4)
-    plan = packed(trees.first_plan, trees.hops.route >= 0, resources, 8, 1.0, PARAMS)
+    plan = packed(trees.first_plan, resources, 8, PARAMS.packing_rate, 1.0)
     assert check(trees.schedule(plan)).cost > trees.resources.bandwidth
 
 

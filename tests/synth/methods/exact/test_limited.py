@@ -21,6 +21,8 @@ from tests.brute_force import BruteForce
 from tests.schedules import files, loaded
 from topologies.readers.synth_json import from_dict
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 
 def best(problem, steps, slices=None, start=None):
     return improve(problem, Budget(), max_steps=steps, max_slices=slices, start=start, seed=0)

@@ -12,6 +12,8 @@ from tests.dumps import SLURM_TREE, loaded, saved
 from tests.mutations import PASTES, mutated
 from topologies import InputError, load
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 SIZES = [0, *(4**i for i in range(2, 17))]
 LATENCY, BUSBW = 20e-6, 200e9
 

@@ -8,6 +8,8 @@ from synth.model.problem import pose
 from synth.resilience.failures.classes import KINDS, carrying, classes, draws, parse_kinds
 from tests.networks import networks, renaming, shuffled
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 
 def found(network, kind="link", collective="allgather", **posed):
     return classes(pose(network, collective, **posed), [kind], given_groups="groups" in posed)

@@ -11,6 +11,8 @@ from solvers.budget import Budget
 from synth.resilience.failures import sweeping, workers
 from synth.resilience.failures.workers import distribute, pool
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 NETWORK = "mesh:3x4"  # six classes of link
 
 

@@ -21,6 +21,8 @@ from synth.resilience.failures.mapping import mapped
 from tests import reference
 from tests.schedules import files, loaded, random_file
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 
 def rerouted(schedule, problem):
     result = rerouting.rerouted(schedule, quick_bound(problem))

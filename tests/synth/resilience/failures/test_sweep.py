@@ -14,6 +14,8 @@ from synth.resilience.failures.repairing import resynthesized
 from tests import reference
 from tests.networks import shuffled
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 
 def sweep(spec, collective="allgather", **options):
     return synth.failures(topologies.load(spec), collective, **{"size": "1GB", "jobs": 1} | options)

@@ -15,6 +15,8 @@ from synth.resilience.failures import sweeping
 from synth.resilience.failures.severity import likely_worst_first
 from synth.resilience.failures.workers import distribute
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 MESH = topologies.load("mesh:3x4")
 
 

@@ -10,6 +10,8 @@ from synth.cli import main
 from synth.resilience.goodput.formula import Process, best_interval, mean_speed, saved_share
 from synth.resilience.goodput.rates import parse_rate
 
+pytestmark = pytest.mark.usefixtures("brief_searches")
+
 DAY = 86400
 SAFE = {"link_rate": 0, "switch_rate": 0, "rank_rate": 0}
 

@@ -1,0 +1,177 @@
+"""The search, as a list of stages. `STAGES` at the end of this file is all of its policy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from solvers.budget import Budget
+from synth.methods.catalog import engine, exact, fewest_steps, folded, link_prices, pipelined, textbook
+from synth.methods.engine import PARAMS
+from synth.methods.engine.backbone import Backbones
+from synth.methods.pipelining import PIPELINED
+from synth.methods.portfolio import Candidate, Options, Portfolio, Stage
+from synth.methods.rewrites.catalog import (
+    Rewrite,
+    Solver,
+    as_containing,
+    in_smaller_groups,
+    on_backbone,
+    with_even_shards,
+)
+from synth.model.collective import Collective
+from synth.model.folded import FOLDABLE
+from synth.model.limits import Limits, finishing_seconds, fits_unfolded
+from synth.model.problem import Problem
+from synth.model.schedule import Schedule
+
+FOLDED_MOVES = 4096**2  # from here on, a symmetric problem is folded unless the user says otherwise
+
+_MANY_RANKS = 100  # from here on, a list of blocks is rewritten before it is searched for as it is
+_PROMISING = 1.4  # times the bound: a pipeline that costs more is built only if the engine does no better
+_SHORTCUT_LOSS = 0.01  # the fraction that slower or longer links may add to a cost, by being there
+_MINOR_EFFORT = 0.2  # for a phase that is a small part of a schedule's cost
+
+
+def search(portfolio: Portfolio, budget: Budget) -> None:
+    """Run the stages, and leave enough of the `budget` to build and verify the best schedule."""
+    finishing = 0.0 if _folds(portfolio) else finishing_seconds(portfolio.problem)
+    portfolio.run(STAGES, budget.less(finishing))
+
+
+def wants_folding(problem: Problem, options: Options) -> bool:
+    """Whether the user asks for a folded schedule, or leaves the choice open for a large problem."""
+    if options.folded is not None:
+        return options.folded
+    is_large = problem.collective in FOLDABLE and problem.moves >= FOLDED_MOVES
+    return is_large and not (options.runtime or options.method)
+
+
+def _rewritten(
+    rewrites: Callable[[Problem, Solver], Iterator[Rewrite]],
+    portfolio: Portfolio,
+    budget: Budget,
+    loss: float = 0.0,
+) -> Iterator[Candidate]:
+    """Search for each of the `rewrites` whose bound is more than the fraction `loss` below the best cost."""
+    options = replace(portfolio.options, folded=False)
+
+    def minor_phase(problem: Problem) -> Schedule:
+        minor = replace(options, limits=Limits(), effort=_MINOR_EFFORT * options.effort)
+        phase = Portfolio.of(problem, minor, budget)
+        search(phase, budget.within(budget.remaining))
+        return phase.simplest()[1]
+
+    for rewrite in rewrites(portfolio.problem, minor_phase):
+        if not fits_unfolded(rewrite.problem) or (portfolio.best and budget.expired):
+            continue
+        inner = Portfolio.of(rewrite.problem, options, budget, rival=portfolio.cost / (1 + loss))
+        if inner.settled:
+            continue
+        search(inner, budget.within(budget.remaining))
+        if inner.best:
+            method, schedule = inner.simplest()
+            yield from (Candidate.of(method, original) for original in rewrite.back(schedule))
+
+
+def _folds(portfolio: Portfolio) -> bool:
+    return wants_folding(portfolio.problem, portfolio.options)
+
+
+def _can_list(portfolio: Portfolio) -> bool:
+    """Whether a schedule that lists every transfer is possible."""
+    return fits_unfolded(portfolio.problem)
+
+
+def _is_open(portfolio: Portfolio) -> bool:
+    """Whether a cheaper schedule is still worth searching for, by the engine among other methods."""
+    options = portfolio.options
+    if options.folded or options.method not in (None, "engine") or portfolio.settled:
+        return False
+    return _can_list(portfolio)
+
+
+def _needs_pipeline(portfolio: Portfolio) -> bool:
+    """Whether the user asks for a pipeline, or the best is further from the bound than a promising one."""
+    is_far = _is_open(portfolio) and portfolio.cost > _PROMISING * portfolio.proof.value
+    return is_far or (portfolio.options.method or "").startswith(PIPELINED)
+
+
+def _is_list(portfolio: Portfolio) -> bool:
+    return _is_open(portfolio) and portfolio.problem.listed is not None
+
+
+def _is_long_list(portfolio: Portfolio) -> bool:
+    return _is_list(portfolio) and portfolio.problem.n >= _MANY_RANKS
+
+
+def _is_short_list(portfolio: Portfolio) -> bool:
+    return _is_list(portfolio) and portfolio.problem.n < _MANY_RANKS
+
+
+def _is_short_list_or_reduce(portfolio: Portfolio) -> bool:
+    is_reduce = portfolio.problem.collective is Collective.REDUCE
+    return _is_short_list(portfolio) or (is_reduce and _is_open(portfolio))
+
+
+def _suits_engine(portfolio: Portfolio) -> bool:
+    """At the sizes at which a schedule is folded or a long list rewritten, the engine seldom does better."""
+    if portfolio.best and portfolio.best.folded:
+        return False
+    is_good_enough = portfolio.cost <= PARAMS.good * portfolio.proof.value
+    return _is_open(portfolio) and not (_is_long_list(portfolio) and is_good_enough)
+
+
+def _leaves_all_to_engine(portfolio: Portfolio) -> bool:
+    return _suits_engine(portfolio) and not _is_limited(portfolio)
+
+
+def _shares_with_exact(portfolio: Portfolio) -> bool:
+    return _suits_engine(portfolio) and _is_limited(portfolio)
+
+
+def _has_slow_links(portfolio: Portfolio) -> bool:
+    return _suits_engine(portfolio) and not (portfolio.runtime or Backbones.of(portfolio.problem).fast.all())
+
+
+def _is_limited(portfolio: Portfolio) -> bool:
+    """Whether limits on steps or slices call for the exact solver, which takes no list of blocks."""
+    options = portfolio.options
+    if portfolio.rival is not None or options.method or options.folded or portfolio.problem.listed:
+        return False
+    return (
+        portfolio.limits != Limits() and not (portfolio.runtime and portfolio.best) and _can_list(portfolio)
+    )
+
+
+def _lacks_steps(portfolio: Portfolio) -> bool:
+    is_own_problem = portfolio.rival is None
+    return (
+        is_own_problem and _is_open(portfolio) and not portfolio.best and portfolio.limits.steps is not None
+    )
+
+
+def _has_schedule(portfolio: Portfolio) -> bool:
+    return portfolio.best is not None and portfolio.rival is None
+
+
+# Each stage has a name, what it applies to, its share of the time that is left, and what it runs.
+STAGES = (
+    Stage("folded", _folds, 1.0, folded),
+    Stage("textbook", _can_list, 0.4, textbook),
+    Stage("fewest steps", _lacks_steps, 0.3, fewest_steps),
+    Stage("smaller groups", _is_list, 0.5, partial(_rewritten, in_smaller_groups)),
+    Stage("even shards", _is_long_list, 0.6, partial(_rewritten, with_even_shards)),
+    Stage("containing", _is_long_list, 0.6, partial(_rewritten, as_containing)),
+    Stage("first link prices", _is_open, 0.2, partial(link_prices, effort=0.1)),
+    Stage("promising pipelines", _is_open, 0.3, partial(pipelined, within=_PROMISING)),
+    Stage("engine", _leaves_all_to_engine, 0.8, engine),
+    Stage("engine", _shares_with_exact, 0.45, partial(engine, effort=0.5)),
+    Stage("any pipeline", _needs_pipeline, 0.5, pipelined),
+    Stage("containing", _is_short_list_or_reduce, 0.8, partial(_rewritten, as_containing)),
+    Stage("even shards", _is_short_list, 0.8, partial(_rewritten, with_even_shards)),
+    Stage("backbone", _has_slow_links, 0.6, partial(_rewritten, on_backbone, loss=_SHORTCUT_LOSS)),
+    Stage("link prices", _has_schedule, 0.3, partial(link_prices, effort=0.5)),
+    Stage("exact", _is_limited, 0.85, exact),
+)

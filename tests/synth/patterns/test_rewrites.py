@@ -1,0 +1,106 @@
+"""No pattern costs more than a collective that contains it, and no resharding more than the usual ways."""
+
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import synth
+from solvers.budget import Budget
+from synth import Block, Layout, pattern
+from synth.methods import stages
+from synth.methods.baselines import baselines
+from synth.methods.rewrites.catalog import as_containing
+from synth.methods.rewrites.gathering_first import gathered_first, gathering_problem
+from synth.methods.synthesis import solve
+from synth.model.cost import cost
+from synth.model.problem import pose
+from tests import reference
+from tests.patterns import random_pattern, rank_ids
+from topologies import load
+
+SPECS = st.sampled_from(["ring:5", "dgx1", "switch:6,multicast,reduces", "dgx-h100:2"])
+
+
+def brief(problem):
+    return solve(problem, Budget(), effort=0.002)
+
+
+def require_valid(schedule):
+    assert reference.judge(reference.document(schedule)) == pytest.approx(cost(schedule))
+
+
+@settings(max_examples=25)
+@given(SPECS, st.booleans(), st.integers(0, 999))
+def test_a_containing_schedule_is_cut_down_to_a_valid_one_that_costs_no_more(spec, summed, seed):
+    network = load(spec)
+    blocks = pattern(block._replace(sum=summed) for block in random_pattern(rank_ids(network), seed, 3))
+    problem = pose(network, blocks, overhead="1us")
+    for rewrite in as_containing(problem, None):
+        algorithms = baselines(rewrite.problem, Budget())
+        for whole in brief(rewrite.problem).schedule, random.Random(seed).choice(algorithms).build():
+            schedules = list(rewrite.back(whole))
+            for schedule in schedules:
+                require_valid(schedule)
+            if not (summed and network.reduces.any()):  # trees with other senders are other messages
+                assert min(map(cost, schedules)) <= cost(whole) * (1 + 1e-9)
+
+
+RANKS = [f"r{rank}" for rank in range(16)]
+NEARLY_WHOLE = {
+    "a sum for all but one": ("allreduce", [Block(1e8, RANKS, RANKS[:15], sum=True)]),
+    "a sum of all but one": ("allreduce", [Block(1e8, RANKS[1:], RANKS, sum=True)]),
+    "shards for all but one": ("allgather", [Block(1e8 / 16, [rank], RANKS[:15]) for rank in RANKS]),
+    "shards of all but one": ("allgather", [Block(1e8 / 16, [rank], RANKS) for rank in RANKS[1:]]),
+    "sums for all but one": ("reducescatter", [Block(1e8 / 16, RANKS, [rank], True) for rank in RANKS[1:]]),
+    "a block for all but one": ("broadcast", [Block(1e8, ["r0"], RANKS[:15])]),
+}
+
+
+@pytest.mark.parametrize("name", NEARLY_WHOLE)
+def test_a_pattern_costs_no_more_than_the_collective_that_contains_it(name):
+    (collective, blocks), network = NEARLY_WHOLE[name], load("dgx-h100:2")
+    whole, part = (brief(pose(network, job, profile="nccl")) for job in (collective, pattern(blocks)))
+    assert part.cost <= whole.cost * (1 + 1e-9)
+
+
+@pytest.mark.parametrize(("ranks", "milliseconds"), [(2, 70), (3, 80), (4, 85)])
+def test_the_ranks_of_a_reduce_share_its_additions(ranks, milliseconds):
+    result = synth.synthesize(load(f"fullmesh:{ranks}"), "reduce", size="1GB", gamma="100ps", root=1)
+    assert result.cost <= 1.001e-3 * milliseconds
+    last = list(result.schedule.transfers(result.steps - 1))
+    assert {route[-1] for transfer in last for route in transfer.routes} == {"r1"}
+
+
+@settings(max_examples=40)
+@given(st.data())
+def test_gathering_first_is_a_valid_schedule_of_any_resharding(data):
+    network = load("switch:8")
+    ranks, placements = np.array(rank_ids(network)), st.sampled_from(["S0", "S1", "R", "P"])
+    meshes = st.sampled_from([ranks[:4].reshape(2, 2), ranks[2:].reshape(3, 2), ranks[::-1].reshape(2, 4)])
+    source, target = (
+        Layout.of(data.draw(meshes), data.draw(st.tuples(placements, placements))) for _ in "st"
+    )
+    resharding = synth.reshard(data.draw(st.sampled_from([(12, 24), (7, 5)])), source, target)
+    problem = pose(network, resharding)
+    gathering = solve(gathering_problem(problem, resharding), Budget(0)).schedule
+    require_valid(gathered_first(problem, gathering))
+
+
+@pytest.mark.parametrize("target", ["R,S1", "S0,S1"])
+def test_a_resharding_is_never_dearer_than_the_ways_beside_it(target, monkeypatch):
+    def poor(stage):  # as when time runs out on a large list
+        return stage._replace(
+            applies=lambda portfolio: not portfolio.problem.listed and stage.applies(portfolio)
+        )
+
+    poorly = [stage if stage.name == "textbook" else poor(stage) for stage in stages.STAGES]
+    monkeypatch.setattr(stages, "STAGES", poorly)
+    network = load("dgx-h100:3")
+    ranks = np.array(rank_ids(network))
+    layouts = Layout.of(ranks[:16].reshape(4, 4), "P,P"), Layout.of(ranks[8:].reshape(8, 2), target)
+    result, others = synth.compare_resharding(network, synth.reshard((4096, 4096), *layouts))
+    assert result.method == "gather-first" and result.cost == pytest.approx(min(others.values()))
+    assert synth.verify(result.schedule).valid
