@@ -28,13 +28,13 @@ class Term(NamedTuple):
 
     @classmethod
     def dense(cls, seconds: Floats) -> "Term":
-        """A scaled term, from the seconds of each resource (a row) in each stage."""
+        """A scaled term, from the `seconds` that each resource (a row) spends in each stage (a column)."""
         uses = [(np.flatnonzero(column), column[column > 0].astype(float)) for column in seconds.T]
         return cls.of(uses, np.ones(len(uses), np.int64), True)
 
     @classmethod
     def of(cls, uses: Sequence[tuple[Ints, Floats]], turns: Ints, scaled: bool) -> "Term":
-        """`uses[i]` lists the resources, and their seconds, of each of the next `turns[i]` stages."""
+        """A term whose stages come in runs: `uses[i]` has the resources and seconds of `turns[i]` stages."""
         resource, seconds = map(np.concatenate, zip(*uses, strict=True))
         use = np.repeat(np.arange(len(uses)), [len(resources) for resources, _ in uses])
         # Of resources that are used alike, one stands for all.
@@ -60,7 +60,7 @@ def pipeline_loads(latency: Floats, terms: Sequence[Term], sizes: Sequence[int])
 
 
 def best_segments(score: Callable[[Sequence[int]], float], most: int) -> tuple[int, ...]:
-    """The whole-number sizes of at most `most` segments with the lowest score that the search finds.
+    """The whole-number sizes of at most `most` segments, with the lowest `score` that the search finds.
 
     Segments grow, stay level and shrink: small ones fill and drain the pipeline, large ones save steps.
     """
@@ -80,6 +80,7 @@ def best_segments(score: Callable[[Sequence[int]], float], most: int) -> tuple[i
 
 
 def _ramps() -> Iterator[tuple[tuple[int, ...], int]]:
+    """Pairs of the rising sizes that fill a pipeline, and the level size that they lead up to."""
     yield (), 1
     for peak in _PEAKS:
         lengths = {math.ceil(math.log(peak, growth)) for growth in _GROWTHS}
@@ -88,6 +89,7 @@ def _ramps() -> Iterator[tuple[tuple[int, ...], int]]:
 
 
 def _nudges(sizes: tuple[int, ...]) -> Iterator[tuple[int, ...]]:
+    """Each way to make one of the `sizes` larger or smaller by 1. A size of 1 is dropped instead."""
     for i, size in enumerate(sizes):
         for changed in ((size + 1,), (size - 1,) if size > 1 else ()):
             yield sizes[:i] + changed + sizes[i + 1 :]

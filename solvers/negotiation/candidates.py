@@ -29,10 +29,10 @@ class RoutingGraph(NamedTuple):
 def sample_routes(
     graph: RoutingGraph, receivers: Ints, n: int, quota: int, passing: bool, seed: int
 ) -> tuple[Ints, Ints, Ints]:
-    """About `quota` routes into each receiver, the most useful first.
+    """About `quota` routes into each of the `receivers`, the most useful first. A group has `n` ranks.
 
-    Only with `passing` may a route pass through a rank of the receiver's own group.
-    Returns each route's index in `receivers`, where each route's links start, and the links.
+    Only with `passing` may a route pass through a rank of the receiver's own group. Returns each route's
+    index in `receivers`, where each route's links start, and the links.
     """
     in_links = np.argsort(graph.dst, kind="stable")
     in_start = np.searchsorted(graph.dst[in_links], np.arange(len(graph.group) + 1))
@@ -51,10 +51,10 @@ def sample_routes(
 def _furthest(
     graph: RoutingGraph, in_start: Ints, in_links: Ints, v: int, n: int, level: Ints, queue: Ints
 ) -> int:
-    """The links between v and the furthest rank of its group, where ranks relay."""
+    """The number of links to rank `v` from the furthest of the `n` ranks of its group, where ranks relay."""
     queue[0], level[v] = v, 0
-    head, tail, found, depth = 0, 1, 1, 0
-    while head < tail and found < n:
+    head, tail, reached, depth = 0, 1, 1, 0
+    while head < tail and reached < n:
         x = queue[head]
         head += 1
         for i in range(in_start[x], in_start[x + 1]):
@@ -64,7 +64,7 @@ def _furthest(
                 level[u], queue[tail] = level[x] + 1, u
                 tail += 1
                 if member:
-                    found, depth = found + 1, level[u]
+                    reached, depth = reached + 1, level[u]
     for i in range(tail):
         level[queue[i]] = -1
     return depth
@@ -101,7 +101,7 @@ def _sample(
                 continue
             if limit < 0:
                 limit = _furthest(graph, in_start, in_links, v, n, level, queue) + _DETOUR
-            # Search backwards from x. A port is a link by which a rank of the group enters what is found.
+            # Search backwards from x. A port is a link by which a rank of the group enters the search.
             queue[0], level[x] = x, 0
             head, tail, count = 0, 1, 0
             while head < tail:

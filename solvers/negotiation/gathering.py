@@ -14,10 +14,10 @@ _MOST_CELLS = 20_000_000  # chunks times hops
 
 
 def gathered(plan: TreePlan, everyone: bool = False) -> TreePlan:
-    """Each rank that a switch tree serves moves to the chunk's earliest tree that could serve it.
+    """The `plan` with each rank that a switch tree serves moved to its chunk's earliest tree that can.
 
-    With `everyone`, so do the ranks that other routes serve. No rank gets a chunk later than before, so the
-    plan stays valid.
+    With `everyone`, ranks that other routes serve are moved too. No rank gets a chunk later than before, so
+    the plan stays valid.
     """
     hops, (blocks, slices, sides, n) = plan.hops, plan.hop.shape
     if blocks * slices * len(hops.use_start) > _MOST_CELLS:
@@ -29,10 +29,10 @@ def gathered(plan: TreePlan, everyone: bool = False) -> TreePlan:
     np.minimum.at(earliest, (np.nonzero(forked)[0], hops.trunk[hop[forked]]), step[forked])
     chunk, column = np.nonzero(hop >= 0 if everyone else forked)
     receiver = np.searchsorted(hops.first, hop[chunk, column], side="right") - 1
-    for one in np.unique(receiver):
-        place = chunk[receiver == one], column[receiver == one]
-        options = earliest[np.ix_(place[0], hops.trunk[hops.first[one] : hops.first[one + 1]])]
+    for rank in np.unique(receiver):
+        place = chunk[receiver == rank], column[receiver == rank]
+        options = earliest[np.ix_(place[0], hops.trunk[hops.first[rank] : hops.first[rank + 1]])]
         moves = options.min(axis=1) <= step[place]
-        hop[place] = np.where(moves, hops.first[one] + options.argmin(axis=1), hop[place])
+        hop[place] = np.where(moves, hops.first[rank] + options.argmin(axis=1), hop[place])
         step[place] = np.minimum(options.min(axis=1), step[place])
     return replace(plan, hop=hop.reshape(plan.hop.shape), step=step.reshape(plan.hop.shape))

@@ -15,12 +15,16 @@ from solvers.negotiation.prices import PriceTable, Resources
 from topologies.support.compiled import Floats
 
 _SHAVING_PASSES = 4  # of one attempt
-_NONE = 1e-3  # an overload below this is rounding error
+_NEGLIGIBLE = 1e-3  # an overload below this is rounding error
 
 
 @dataclass(frozen=True)
 class PricedPlan(Generic[PlanT]):
-    """A plan, its cost in seconds, the part of that which no size changes, and the work that went into it."""
+    """A `plan` with its `cost` in seconds, of which latency and messages are the `fixed` part.
+
+    `work` is what went into it, in about nanoseconds of one core. A later negotiation can start from its
+    `multipliers`, and `link_prices` has each link's mean price over the steps.
+    """
 
     plan: PlanT
     cost: float
@@ -31,9 +35,10 @@ class PricedPlan(Generic[PlanT]):
 
 
 class Negotiation(Generic[PlanT]):
-    """Rip up and reroute a plan's chunks under rising prices, and keep the cheapest state that it passes.
+    """Rip up and reroute the chunks of `plan` under rising prices, and keep the cheapest state as `best`.
 
-    It ends early once the cost is down to `goal`. The given plan is left as it is.
+    It ends early once the cost is down to `goal` seconds, or `budget` expires. The given plan is left as it
+    is.
     """
 
     def __init__(
@@ -51,7 +56,7 @@ class Negotiation(Generic[PlanT]):
         self.work = 0.0
 
     def run(self, passes: int, multipliers: Floats | None = None) -> PricedPlan[PlanT]:
-        """Spend about the work of so many full passes, starting from an earlier negotiation's multipliers."""
+        """Spend about the work of `passes` full passes, from an earlier run's `multipliers` if given."""
         self.table.initialize(multipliers)
         floating = max(2, int(passes * self.params.floating_share))
         self._find_durations(floating)
@@ -61,7 +66,10 @@ class Negotiation(Generic[PlanT]):
         return PricedPlan(self.best, self.cost, self.fixed, self.work, multipliers, prices)
 
     def shave(self, work: float) -> None:
-        """For a good plan that is too large for full passes: reroute only the chunks on its busiest links."""
+        """Spend up to `work` on rerouting only the chunks on the busiest links.
+
+        This suits a good plan that is too large for full passes.
+        """
         table, params = self.table, self.params
         table.initialize(None)
         part = 0.5  # of the excess over the bound, which an attempt aims to remove
@@ -71,7 +79,7 @@ class Negotiation(Generic[PlanT]):
             for _ in range(_SHAVING_PASSES):
                 if not self._over:
                     self._pass(1.0, params.fixed_rate, everyone=False)
-                if table.overload().sum() < _NONE:
+                if table.overload().sum() < _NEGLIGIBLE:
                     break
             if self.cost > before * (1 - params.tolerance / 2) and (part := part / 2) < 0.125:
                 return
@@ -88,9 +96,10 @@ class Negotiation(Generic[PlanT]):
                 self._pass(penalty_ramp, 1.0, everyone=True)
 
     def _meet_durations(self, passes: int) -> None:
-        """Fix the durations and push out the overloads. Where that succeeds, shorten a step and go on.
+        """Fix the durations and push out the overloads, with about the work of `passes` full passes.
 
-        Where it stalls, lengthen steps: the more of them, the less work is left.
+        Where that succeeds, shorten a step and go on. Where it stalls, lengthen steps: the more of them, the
+        less work is left.
         """
         if self._over:
             return
@@ -104,7 +113,7 @@ class Negotiation(Generic[PlanT]):
         while self.work < allowed and not self._over:
             self._pass(1.0, params.fixed_rate, everyone=False)
             overload = table.overload().sum()
-            if overload < _NONE:
+            if overload < _NEGLIGIBLE:
                 if not table.shorten():
                     return
                 least, since = math.inf, self.work

@@ -18,13 +18,17 @@ from topologies.support.compiled import Bools, Floats, Ints, compiled, inlined
 from topologies.support.filling import filled
 
 _DETOUR = 6  # links by which a path may be longer than the longest shortest one
-_SPARE_SLOTS = 4000  # a small problem has so many more, for long ways through a side network such as PCIe
+_SPARE_SLOTS = 4000  # further links, shared among all blocks, for long paths through a side network like PCIe
 _EVERYONE, _CROWDED, _UNROUTED = range(3)  # the chunks that a pass reroutes
 _NEVER = np.float32(1e30)
 
 
 class PathDemands(NamedTuple):
-    """Sender i has the blocks `first[i]:first[i + 1]`. `amount` is a block's size over the largest one's."""
+    """The blocks to route and their network. `latency` and `step_time` are in seconds.
+
+    `senders[i]` has the blocks `first[i]:first[i + 1]`. Each goes to its `receiver`, and its `amount` is its
+    size over the largest block's.
+    """
 
     graph: RoutingGraph
     resource: Ints  # of each link
@@ -46,13 +50,13 @@ class PathPlan:
 
     @classmethod
     def unrouted(cls, demands: PathDemands, allowed: Bools) -> PathPlan:
-        """One slice, in the fewest steps that the allowed links need. `add_loads` finds the paths."""
+        """A plan of one slice, in the fewest steps that the `allowed` links need. `add_loads` routes it."""
         steps, length = _extent(demands, allowed)
         room = length + _DETOUR + min(_SPARE_SLOTS // max(1, len(demands.receiver)), 2 * _DETOUR)
         return cls(demands, steps, np.full((len(demands.receiver), 1, room), -1, np.int32))
 
     def widened(self, links: int) -> PathPlan:
-        """With room for paths of so many links."""
+        """The plan with room for paths of up to `links` links."""
         more = links - self.slots.shape[2]
         return (
             replace(self, slots=np.pad(self.slots, [(0, 0), (0, 0), (0, more)], constant_values=-1))
@@ -73,7 +77,7 @@ class PathPlan:
         return steps * (5.0 * len(self.demands.resource) + 10 * len(forwards) + 70 * int(forwards.sum()))
 
     def _batch(self, steps: int) -> int:
-        """The chunks that share one search."""
+        """How many chunks share one search, in a plan of `steps` steps."""
         return int(np.clip(self._search_work(steps) / 2500, 4, 128))
 
     def pass_work(self, steps: int | None = None) -> float:
@@ -159,7 +163,7 @@ def _extent(demands: PathDemands, allowed: Bools) -> tuple[int, int]:
 def _add_load(
     resource: Ints, load: Floats, price: Floats, slope: Floats, base_cost: Floats, path: Ints, amount: float
 ) -> float:
-    """Add a path to the table, or with a negative amount take it out. Returns its cost per unit."""
+    """Add `amount` chunks along `path`, or take them out if it is negative. Returns the cost per chunk."""
     cost = 0.0
     for slot in path:
         if slot < 0:
@@ -220,7 +224,10 @@ def _search(
     scratch: _SearchState,
     state: int,
 ) -> int:
-    """Dijkstra's algorithm, step by step. Between steps only the sender's group holds the chunk."""
+    """Dijkstra's algorithm from `sender`, step by step, into `scratch`. Returns the next random `state`.
+
+    Between steps only the sender's group holds the chunk.
+    """
     out_start, _, dst, _, forwards, group = demands.graph
     resource = demands.resource
     cost, via, heap_cost, heap_node = scratch
@@ -245,7 +252,8 @@ def _search(
                 size -= 1
                 at, child = 0, 1
                 while child < size:
-                    child += heap_cost[child + 1] < heap_cost[child]
+                    right_is_less = heap_cost[child + 1] < heap_cost[child]
+                    child += right_is_less
                     if heap_cost[size] <= heap_cost[child]:
                         break
                     heap_cost[at], heap_node[at] = heap_cost[child], heap_node[child]
@@ -277,7 +285,7 @@ def _search(
 
 @inlined
 def _trace(src: Ints, forwards: np.ndarray, via: Ints, v: int, path: Ints) -> int:
-    """Write the searched path to v, and return its length, or 0 if it is too long."""
+    """Write the searched path to node `v` into `path`. Returns its length, or 0 if it is too long."""
     t, length = len(via) - 1, 0
     while t >= 0:
         link = via[t, v]
@@ -289,7 +297,8 @@ def _trace(src: Ints, forwards: np.ndarray, via: Ints, v: int, path: Ints) -> in
         path[length] = link * len(via) + t
         length += 1
         v = src[link]
-        t -= not forwards[v]
+        starts_route = not forwards[v]  # so the chunk came here in an earlier step
+        t -= starts_route
     for k in range(length, len(path)):
         path[k] = -1
     return length
@@ -305,7 +314,10 @@ def _reroute(
     batch: int,
     state: int,
 ) -> int:
-    """Offer each chunk the cheapest path of a recent search, or of its own search if it is in an overload."""
+    """Offer each chunk the cheapest path of a recent search, or of its own search if it is in an overload.
+
+    `which` selects the chunks, and `batch` of them share a search. Returns the number of searches.
+    """
     _, src, _, _, forwards, group = demands.graph
     resource = demands.resource
     load, price, fits, slope, base_cost = arrays

@@ -12,7 +12,7 @@ from topologies.support.compiled import Floats, Ints
 _GOLDEN = 0.618034  # its multiples, modulo 1, are evenly spread
 
 
-class Plan(Protocol):
+class TimedPlan(Protocol):
     """The links that each chunk takes, and the step in which it takes each."""
 
     @property
@@ -26,14 +26,14 @@ class Plan(Protocol):
     def slices(self) -> int: ...
 
     def pass_work(self, steps: int | None = None) -> float:
-        """The work of one full pass, with the plan's own number of steps or with another."""
+        """The work of one full pass in about nanoseconds, if the plan had `steps` steps or else its own."""
 
     def copy(self) -> Self: ...
 
     def resized(self, steps: int, slices: int) -> Self:
-        """Copies of this plan's chunks for another number of slices, staggered over the added steps.
+        """A plan of `steps` and `slices` whose chunks are copies of this one's, staggered over added steps.
 
-        A plan that cannot give up as many steps as are asked keeps more.
+        A plan that cannot be squeezed into `steps` keeps more.
         """
 
     def add_loads(self, arrays: PriceArrays) -> None:
@@ -42,13 +42,17 @@ class Plan(Protocol):
     def reroute(
         self, arrays: PriceArrays, noise: float, everyone: bool, imitation_rate: float, seed: int
     ) -> float:
-        """One pass over `everyone`, or else over the chunks on overloaded links. Returns its work."""
+        """Reroute `everyone`, or else the chunks on overloaded links, and return the work of that pass.
+
+        The pass updates the loads and prices in `arrays`. A random cost of up to `noise` breaks ties, and a
+        chunk tries another's trees with the chance `imitation_rate`.
+        """
 
     def latencies(self) -> Floats:
-        """The latency of the longest route in each step."""
+        """The seconds that each step costs whatever it carries: its longest route's latency and step time."""
 
 
-PlanT = TypeVar("PlanT", bound=Plan)
+PlanT = TypeVar("PlanT", bound=TimedPlan)
 
 
 def staggered(blocks: int, slices: int, extra: int) -> Ints:
@@ -58,5 +62,5 @@ def staggered(blocks: int, slices: int, extra: int) -> Ints:
 
 
 def models(old: int, new: int) -> Ints:
-    """Which of the old slices each new one copies: all in turn, or an even sample of them."""
+    """For each of `new` slices, which of the `old` slices it copies: all in turn, or an even sample."""
     return np.arange(new) % old if new >= old else np.arange(new) * old // new

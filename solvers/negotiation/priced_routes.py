@@ -12,11 +12,12 @@ from topologies.support.compiled import Floats, Ints, compiled
 def priced_routes(
     turned: RoutingGraph, price: Floats, receivers: Ints, rounds: int, senders: int, passing: bool, seed: int
 ) -> tuple[Ints, Ints, Ints]:
-    """For each receiver, in several rounds, the routes from so many of the nearest ranks of its group.
+    """The cheapest routes into each of the `receivers`, from the `senders` nearest ranks of its group.
 
-    `turned` has every link reversed, and `price` is above 0 for each of its links. A round makes the links
-    that it uses more expensive for the next. Only with `passing` may a route pass through the group's ranks.
-    Returns each route's index in `receivers`, where each route's nodes start, and the nodes.
+    The search is repeated `rounds` times, and a round makes the links that it uses more expensive for the
+    next. `turned` has every link reversed, and `price` is above 0 for each of its links. Only with `passing`
+    may a route pass through the group's ranks. Returns each route's index in `receivers`, where each route's
+    nodes start, and the nodes.
     """
     return _search(
         turned, price.astype(np.float64), receivers.astype(np.int64), rounds, senders, passing, seed
@@ -37,14 +38,14 @@ def _search(
         used[:] = 1.0
         for _ in range(rounds):
             distance[:] = np.inf
-            distance[v], heap, found = 0.0, [(0.0, v)], 0
-            while heap and found < senders:
+            distance[v], heap, reached = 0.0, [(0.0, v)], 0
+            while heap and reached < senders:
                 here, u = heapq.heappop(heap)
                 if here > distance[u]:
                     continue
                 member = u != v and group[u] == group[v]
                 if member:
-                    found, node = found + 1, u
+                    reached, node = reached + 1, u
                     while node != v:
                         nodes.append(node)
                         used[via[node]] += 0.5 / senders

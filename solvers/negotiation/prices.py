@@ -20,7 +20,7 @@ import numpy as np
 
 from solvers.negotiation import repricing
 from solvers.negotiation.params import EngineParams
-from solvers.negotiation.plan import Plan
+from solvers.negotiation.plan import TimedPlan
 from solvers.negotiation.repricing import LINKS, SENDERS, TIERS, Duals, PriceArrays
 from topologies.support.compiled import Bools, Floats, Ints, offsets
 
@@ -56,7 +56,10 @@ class Resources(NamedTuple):
 
 
 class PriceTable:
-    """Times are in `unit`s: what a chunk takes on a typical link of the bound's proof."""
+    """The loads and prices of `resources` in each of `steps` steps, for blocks of `slices` chunks.
+
+    Times are in multiples of `unit`: the seconds that a chunk takes on a typical link of the bound's proof.
+    """
 
     def __init__(self, resources: Resources, steps: int, slices: int, params: EngineParams) -> None:
         self.params, self.links, first = params, len(resources.share), resources.first_rows
@@ -99,7 +102,8 @@ class PriceTable:
     def initialize(self, earlier: Floats | None) -> None:
         """Set the first multipliers, from the lower bound's proof and from how busy each resource is.
 
-        Those of an `earlier` table, stretched over these steps, take their place.
+        If the multipliers of an `earlier` table are given, they are stretched over the steps and used
+        instead.
         """
         params, dual, (first, _, typical, depth, *_) = self.params, self.params.dual_weight, self._duals
         self.busy()
@@ -140,15 +144,15 @@ class PriceTable:
         return self.unit * float(self._peaks.sum())
 
     def message_time(self) -> float:
-        """The part of the latest `busy` time that is the overhead of messages."""
+        """The seconds of the latest `busy` time that are the overhead of messages."""
         return self.unit * float(self._peaks[SENDERS].sum())
 
     def mean_prices(self, multipliers: Floats) -> Floats:
-        """Each link's price over all steps."""
+        """Each link's mean of `multipliers` over the steps, weighted by the steps' durations."""
         return np.average(multipliers[: self.links], axis=1, weights=self.durations[LINKS] + 1e-9) + 1e-30
 
     def overload(self) -> Floats:
-        """By step, the time of the chunks that do not fit on their links."""
+        """By step, the time in `unit`s of the chunks that do not fit on their links."""
         over = np.empty(self.durations.shape[1])
         repricing.overload(self.arrays.load, self.arrays.fits, self.weight[: self.links], over)
         return over
@@ -182,14 +186,14 @@ class PriceTable:
             self._lengthen(int(np.argmax(wanted - self.durations[LINKS])))
 
     def fix_below_peaks(self, part: float) -> None:
-        """Fix the durations at the present ones, less this part of their excess over the bound."""
+        """Fix the durations at the present ones, less the fraction `part` of their excess over the bound."""
         self.busy()
         peaks = self._peaks[LINKS]
         self.durations[LINKS] = peaks * (1 - part * (1 - self._least / peaks.sum()))
         self.fixed = True
 
     def relieve(self, part: float) -> None:
-        """Lengthen this part of the overloaded steps: those in which more time is worth the most."""
+        """Lengthen the fraction `part` of the overloaded steps: those where more time is worth the most."""
         crowded = np.flatnonzero(self.overload() > 1e-3)
         worth = self._worth()[crowded]
         for step in crowded[np.argsort(-worth, kind="stable")][: math.ceil(part * len(crowded))]:
@@ -209,7 +213,7 @@ class PriceTable:
         return np.einsum("r,rt->t", 1 / self.weight[: self.links], self.multiplier[: self.links])
 
     def _lengthen(self, step: int) -> None:
-        """Raise a fixed duration to the next at which the links hold more, with little of it wasted."""
+        """Raise the fixed duration of `step` to the next at which the links hold more and waste little."""
         duration = self.durations[LINKS, step]
         options = (np.floor(duration / self._kinds + 1e-6) + 1) * self._kinds
         more = (
@@ -224,8 +228,8 @@ class PriceTable:
         return np.floor(durations[:, None] / self._kinds + 1e-6) @ (self._kinds * self._kind_share)
 
 
-def link_loads(plan: Plan, resources: Resources, params: EngineParams) -> Floats:
-    """The seconds for which each link works, over all steps. No other timing of a plan takes less."""
+def link_loads(plan: TimedPlan, resources: Resources, params: EngineParams) -> Floats:
+    """The seconds for which each link works under `plan`, over all steps. No other timing takes less."""
     table, links = PriceTable(resources, plan.columns, plan.slices, params), len(resources.share)
     plan.add_loads(table.arrays)
     return np.asarray(table.arrays.load[:links].sum(axis=1) * resources.seconds[:links] / plan.slices)

@@ -16,7 +16,7 @@ import numpy as np
 from solvers.budget import Budget
 from solvers.negotiation.negotiate import Negotiation, PricedPlan
 from solvers.negotiation.params import EngineParams
-from solvers.negotiation.plan import Plan, PlanT
+from solvers.negotiation.plan import PlanT, TimedPlan
 from solvers.negotiation.prices import Resources, link_loads
 from solvers.negotiation.target import SearchTarget
 from solvers.threads import THREADS, side_by_side
@@ -293,5 +293,5 @@ class Refinement(Generic[PlanT]):
         return float(times[filled >= bandwidth * (1 - 1e-6)].min() - bandwidth) / self.target.bound
 
 
-def _used_steps(plan: Plan) -> int:
+def _used_steps(plan: TimedPlan) -> int:
     return plan.steps - int(np.count_nonzero(plan.latencies() == 0))

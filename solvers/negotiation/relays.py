@@ -46,7 +46,7 @@ class RelayPlan:
 
     @classmethod
     def along(cls, trees: TreePlan, demands: RelayDemands) -> RelayPlan:
-        """Each block follows its sender's broadcast tree as far as its receiver."""
+        """A plan in which each block of `demands` follows its sender's tree in `trees` to its receiver."""
         tree = np.arange(len(demands.senders)).repeat(np.diff(demands.first))
         hop, at = np.full((len(tree), 1, trees.steps), -1, np.int32), demands.receiver.copy()
         while len(moving := np.flatnonzero(trees.hop[tree, 0, 0, at] >= 0)):
@@ -97,7 +97,7 @@ class RelayPlan:
 
 @in_place
 def _enter(hops: HopTable, scaled: int, path: Ints, amount: float, arrays: PriceArrays) -> float:
-    """Add a path to the table, or with a negative amount take it out. Returns its cost."""
+    """Add `amount` chunks along `path`, or take them out if it is negative. Returns their cost."""
     load, price, _, slope, base_cost = arrays
     cost = 0.0
     for t in range(len(path)):
@@ -121,7 +121,7 @@ def _add_loads(hops: HopTable, demands: RelayDemands, hop: Ints, arrays: PriceAr
 def _search(
     hops: HopTable, sender: int, arrays: PriceArrays, noise: float, cost: Floats, via: Ints, state: int
 ) -> int:
-    """`via[t, v]` becomes the hop of step t on the cheapest way to be at position v after it, or -1."""
+    """Set `via[t, v]` to the hop of step t on the cheapest path from `sender` to position v, or -1."""
     first, source, _, use_start, uses, _ = hops
     _, price, _, _, base_cost = arrays
     steps, n = via.shape

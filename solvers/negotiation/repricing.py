@@ -49,10 +49,10 @@ class Duals(NamedTuple):
 
 @inlined
 def price_after(price: float, load: float, slope: float, change: Any) -> Any:
-    """The price of a resource once its load has changed.
+    """The new `price` of a resource, once its `load` has changed by `change` chunks.
 
-    A fixed charge is shared by its load and by `-slope` newcomers, so its price falls as its load rises.
-    It falls as the square, so that two messages which are sent anyway cost less than a new one.
+    A fixed charge is shared by its load and by `-slope` newcomers, so its price falls as its load rises. It
+    falls as the square, so that two messages which are sent anyway cost less than a new one.
     """
     if slope >= 0:
         return price + slope * change
@@ -69,7 +69,8 @@ def peaks(load: Floats, duals: Duals, peak: Floats) -> None:
             load[r, t] = 0
     for m in range(len(duals.sender)):
         for t in range(steps):
-            load[first[SENDERS] + duals.sender[m], t] += load[first[MESSAGES] + m, t] > 0.5
+            is_sent = load[first[MESSAGES] + m, t] > 0.5
+            load[first[SENDERS] + duals.sender[m], t] += is_sent
     for family in range(TIERS):
         for t in range(steps):
             peak[family, t] = 0.0
@@ -80,7 +81,7 @@ def peaks(load: Floats, duals: Duals, peak: Floats) -> None:
 
 @in_place
 def overload(load: Floats, fits: Floats, weight: Floats, over: Floats) -> None:
-    """By step, the time of the chunks that do not fit on the resources that have a `weight`."""
+    """Set `over[t]` to the time of the chunks that do not fit in step t, on the resources with a `weight`."""
     for t in range(len(over)):
         over[t] = 0.0
     for r in range(len(weight)):
@@ -90,10 +91,11 @@ def overload(load: Floats, fits: Floats, weight: Floats, over: Floats) -> None:
 
 @in_place
 def set_slopes(slope: Floats, duals: Duals, scale: float, power: float, own: float, fixed: bool) -> float:
-    """One chunk moves a price by `scale / depth ** power` of itself. Returns the slope of a typical link.
+    """Set each `slope` so that one chunk moves a price by `scale / depth ** power` of itself.
 
-    The part `own` of a slope follows the resource's own mean price. Under `fixed` durations every link's
-    slope is about that of the most expensive, so that an overload costs the same wherever it is.
+    The fraction `own` of a slope follows the resource's own mean price. Under `fixed` durations every link's
+    slope is about that of the most expensive, so that an overload costs the same wherever it is. Returns the
+    slope of a typical link.
     """
     first, weight, typical, depth, share, multiplier, durations, _, _ = duals
     typical_slope = steepest = total = 0.0
@@ -135,7 +137,8 @@ def set_prices(arrays: PriceArrays, duals: Duals, rate: float, fixed: bool) -> N
                 for t in range(steps):
                     level = multiplier[r, t] + steep * (load[r, t] - durations[family, t] * per_second)
                     total[t] += max(level, 0.0) * per_second
-                    descent[t] += steep * per_second * per_second * (level > 0)
+                    is_priced = level > 0
+                    descent[t] += steep * per_second * per_second * is_priced
             settled = True
             for t in range(steps):
                 if total[t] > 1 + 1e-6:
@@ -169,7 +172,8 @@ def share_charges(arrays: PriceArrays, duals: Duals, optimism: float, base: floa
         chunks = used = 0.0
         for r in range(first[family], first[family + 1]):
             for t in range(steps):
-                chunks, used = chunks + load[r, t], used + (load[r, t] > 0.5)
+                is_used = load[r, t] > 0.5
+                chunks, used = chunks + load[r, t], used + is_used
         newcomers = max(1.0, optimism * chunks / max(used, 1.0))
         for t in range(steps if family == TIERS else 0):
             users = paid = below = 0.0

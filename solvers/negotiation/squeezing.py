@@ -6,10 +6,11 @@ from topologies.support.compiled import Ints
 
 
 def squeezed(source: Ints, hop: Ints, step: Ints, old: int, wanted: int) -> tuple[int, Ints, Ints]:
-    """The steps, which are more than `wanted` if some block has no shallower tree, and the hops and times.
+    """Fit the `hop` and `step` arrays of a `TreePlan` of `old` steps into `wanted` steps.
 
-    The arrays are those of a `TreePlan` of `old` steps. A chunk whose trees are too deep takes those of its
-    block's shallowest chunk.
+    `source` has the position that each hop comes from. A chunk whose trees are too deep takes those of its
+    block's shallowest chunk. Returns the number of steps, which is above `wanted` if even those are too deep,
+    and the new `hop` and `step`.
     """
     height = _heights(source, hop, step)
     needed = height.max(axis=3).sum(axis=2)

@@ -20,7 +20,7 @@ class HopTable(NamedTuple):
     """The hops into each rank from the others of its group.
 
     Rank p of group g on a side is number `(side * groups + g) * n + p`, and has the hops `first[number]` up
-    to `first[number + 1]`. Hop h comes from position `source[h]` and uses the resources
+    to `first[number + 1]`. Hop h comes from position `source[h]`, in `latency[h]` seconds, and uses the rows
     `uses[use_start[h]:use_start[h + 1]]`. Where its last switch multicasts, those are only the ones after the
     switch. The part before is entry `trunk[h]` of the same lists, and is paid once for each chunk and step.
     """
@@ -35,13 +35,16 @@ class HopTable(NamedTuple):
 
 @inlined
 def column_of(table: Floats, step: int) -> np.uint32:
-    """In a steady state, all steps share the table's one column."""
+    """The column of `table` for `step`. In a steady state, all steps share the table's one column."""
     return np.uint32(min(step, table.shape[1] - 1))
 
 
 @inlined
 def steps_of(unpaid: Floats) -> int:
-    """`unpaid[trunk, t]` is 0 where a chunk has paid for the trunk in step t. It has a vector to spare."""
+    """The plan's number of steps, from the table `unpaid`, which is wider than that by one vector.
+
+    `unpaid[trunk, t]` is 0 where a chunk has paid for the trunk in step t.
+    """
     return unpaid.shape[1] - WIDTH
 
 
@@ -67,7 +70,7 @@ def add_loads(hops: HopTable, hop: Ints, step: Ints, arrays: PriceArrays, unpaid
 def _enter(
     hops: HopTable, hop: Ints, step: Ints, delay: int, sign: int, arrays: PriceArrays, unpaid: Floats
 ) -> float:
-    """Add one chunk's trees, so many steps later, or with a negative sign remove them. Returns their cost."""
+    """Add one chunk's trees, `delay` steps later, or remove them if `sign` is -1. Returns their cost."""
     _, _, trunk, use_start, uses, _ = hops
     load, price, _, slope, base_cost = arrays
     cost, steps = 0.0, steps_of(unpaid)
@@ -112,9 +115,10 @@ def imitate(
     arrays: PriceArrays,
     unpaid: Floats,
 ) -> None:
-    """Take another chunk's trees if they are cheaper, at their own time or `shifted` to this chunk's.
+    """Replace a chunk's `own` hops and steps by the `other` chunk's, if those are cheaper.
 
-    So a chunk can join many messages at once, and in an AllReduce change its root.
+    They keep their own time, unless they are `shifted` to this chunk's. That lets a chunk join many messages
+    at once, and in an AllReduce change its root.
     """
     steps, delay = steps_of(unpaid), _AT_ONCE
     if shifted:
@@ -128,11 +132,13 @@ def imitate(
     for side in range(len(own[0])):
         for v in range(own[0].shape[1]):
             own[0][side, v] = other[0][side, v]
-            own[1][side, v] = other[1][side, v] + (other[0][side, v] >= 0) * (-delay if side else delay)
+            has_hop = other[0][side, v] >= 0
+            own[1][side, v] = other[1][side, v] + has_hop * (-delay if side else delay)
 
 
 @in_place
 def overloaded(hops: HopTable, hop: Ints, step: Ints, steps: int, arrays: PriceArrays) -> bool:
+    """Whether one chunk's trees, given by `hop` and `step`, use a resource whose load does not fit."""
     _, _, trunk, use_start, uses, _ = hops
     load, _, fits, _, _ = arrays
     for side in range(len(hop)):
@@ -149,6 +155,7 @@ def overloaded(hops: HopTable, hop: Ints, step: Ints, steps: int, arrays: PriceA
 
 @in_place
 def forget(trunk: Ints, hop: Ints, step: Ints, unpaid: Floats) -> None:
+    """Mark the trunks that one tree has paid for as `unpaid` again, ready for the next tree."""
     for v in range(len(hop)):
         if hop[v] >= 0 and trunk[hop[v]] >= 0:
             unpaid[trunk[hop[v]] - len(trunk), step[v]] = 1

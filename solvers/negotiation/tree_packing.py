@@ -30,16 +30,16 @@ class _Prices(NamedTuple):
 
 
 def packing_work(first: TreePlan, slices: int) -> float:
-    """The work of packing trees like those of `first`, with this many `slices`."""
+    """The work, in about nanoseconds, of packing trees for `slices` slices of the blocks of `first`."""
     per_rank = len(first.hops.uses) / (len(first.hops.first) - 1)
     return _ROUNDS * first.hop.size * slices * (100 + 0.5 * first.hop.shape[3] + 9 * per_rank)
 
 
 def packed(first: TreePlan, resources: Resources, slices: int, rate: float, charge: float) -> TreePlan:
-    """Trees for this many `slices` of the blocks of `first`.
+    """A plan of balanced trees for `slices` slices of the blocks of `first`.
 
     A link's price grows by e to the power `rate` while it fills up to the bandwidth term. A level of depth
-    costs the `charge` times what a hop of the tree before cost on average.
+    costs `charge` times the mean price of a hop in the tree that was grown last.
     """
     hops, (blocks, _, sides, n), links = first.hops, first.hop.shape, len(resources.share)
     hop, depth = (np.full((blocks, slices, sides, n), -1, kind) for kind in (np.int32, np.int16))
@@ -73,7 +73,7 @@ def _price(use_start: Ints, uses: Ints, trunk: Ints, h: int, price: Floats, paid
 
 @in_place
 def _load(hops: HopTable, h: int, chunks: float, prices: _Prices, paid: Bools) -> None:
-    """Add chunks to a hop, and to its trunk unless another hop has done so."""
+    """Add `chunks` to hop `h`, and to its trunk unless that is already `paid`."""
     while h >= 0 and not paid[h]:
         paid[h] = True
         for i in range(hops.use_start[h], hops.use_start[h + 1]):

@@ -45,7 +45,10 @@ class ChunkTables(NamedTuple):
 def _hop_cost(
     use_start: Ints, uses: Ints, price: Floats, base_cost: Floats, h: Index, side: int, low: int
 ) -> object:
-    """What a hop costs in each step of a window. Lanes past the last step hold other resources' prices."""
+    """What hop `h` costs in each step of the window that begins at step `low`.
+
+    Lanes past the last step hold other resources' prices.
+    """
     steps = price.shape[1]
     column = steps - WIDTH - low if side else low
     total, fixed = simd.splat(0), np.float32(0)
@@ -95,7 +98,11 @@ def reroute(
     imitation_rate: float,
     state: int,
 ) -> int:
-    """Visit the chunks in random order, by shuffling `turns`, and return how many were rerouted."""
+    """Reroute `everyone`, or else the chunks on overloaded links, and return how many were rerouted.
+
+    `turns` lists the chunks, and is used up in drawing their random order. A chunk first tries another's
+    trees with the chance `imitation_rate`, and a random cost of up to `noise` breaks ties.
+    """
     _, slices, sides, n = hop.shape
     steps, done = steps_of(scratch.unpaid), 0
     for turn in range(len(turns)):
@@ -107,14 +114,14 @@ def reroute(
             done += 1
             state, chance = next_random(state)
             if chance < imitation_rate:
-                state, pick_one = next_random(state)
-                peer, its = divmod(int(pick_one * len(turns)) % len(turns), slices)
+                state, draw = next_random(state)
+                peer, peer_slice = divmod(int(draw * len(turns)) % len(turns), slices)
                 if sides == 1 or roots[peer] // n != roots[block] // n:
                     peer = block
-                if peer != block or its != slice_no:
+                if peer != block or peer_slice != slice_no:
                     own, other = (
                         (hop[block, slice_no], step[block, slice_no]),
-                        (hop[peer, its], step[peer, its]),
+                        (hop[peer, peer_slice], step[peer, peer_slice]),
                     )
                     imitate(hops, own, other, chance < imitation_rate / 2, arrays, scratch.unpaid)
             state = _visit(
@@ -134,7 +141,10 @@ def _visit(
     noise: np.float32,
     state: int,
 ) -> int:
-    """Reroute a chunk's trees. With two, the root's windows hold the steps at which reducing may end."""
+    """Reroute one chunk's trees, and return the next random `state`.
+
+    If the chunk is reduced and then broadcast, the root's windows hold the steps at which reducing may end.
+    """
     (sides, n), steps = hop.shape, steps_of(scratch.unpaid)
     root = start = 0
     while hop[0, root] >= 0:
@@ -165,7 +175,7 @@ def _visit(
 
 @inlined
 def _sort(key: Ints, counts: Ints, order: Ints) -> None:
-    """A counting sort of the positions. The root's key is -1."""
+    """Fill `order` with the positions by rising `key`, in a counting sort. The root's key is -1."""
     least, most = np.uint32(len(counts)), 0
     for v in range(len(key)):
         least, most = min(least, np.uint32(key[v])), max(most, key[v])
@@ -191,6 +201,7 @@ def _price_subtrees(
     arrays: PriceArrays,
     scratch: ChunkTables,
 ) -> None:
+    """Fill `scratch.below` for one `side` of a chunk. The root's window begins at step `root_low`."""
     _, source, trunk, use_start, uses, _ = hops
     load, price, _, slope, base_cost = arrays
     below, low, order = scratch.below[side], scratch.low[side], scratch.order[side]
@@ -284,8 +295,10 @@ def _reattach(
         subtree = simd.load(below, v * WIDTH)
         best, costs = _NEVER, subtree
         for j in range(-1 if many else 0, min(count, ALWAYS + SAMPLED)):
-            place = j + skip * (j >= ALWAYS)
-            h = np.uint32(hop[v] if j < 0 else start + place - (count - ALWAYS) * (place >= count))
+            is_sampled = j >= ALWAYS
+            place = j + skip * is_sampled
+            wraps = place >= count
+            h = np.uint32(hop[v] if j < 0 else start + place - (count - ALWAYS) * wraps)
             wait = ready[np.uint32(source[h])] - low
             if wait >= WIDTH:
                 continue

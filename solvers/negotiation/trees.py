@@ -1,9 +1,9 @@
 """Timed trees: for each chunk and rank, the hop by which the chunk arrives and the step.
 
 A *hop* is one candidate route between two ranks. A *side* is one tree for each chunk. A broadcast has one
-side. So has a reduction, which is a broadcast backwards in time on the reversed network. AllReduce has both,
-and its second side counts steps from the end, so that the same code serves both. The only tie between them
-is that a root cannot send the sum before it has it.
+side. A reduction, which is a broadcast backwards in time on the reversed network, also has one. AllReduce has
+both, and its second side counts steps from the end, so that the same code serves both. The only tie between
+them is that a root cannot send the sum before it has it.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class TreePlan:
 
     @classmethod
     def shallowest(cls, hops: HopTable, allowed: Bools, roots: Ints, sides: int, n: int) -> TreePlan | None:
-        """Breadth-first trees of one slice, or None if the allowed hops do not connect the ranks."""
+        """Breadth-first trees of one slice, or None if the `allowed` hops do not connect the ranks."""
         hop, step = (np.full((len(roots), 1, sides, n), -1, kind) for kind in (np.int32, np.int16))
         if not _breadth_first(*outgoing(hops, allowed, n), roots, hop[:, 0], step[:, 0]):
             return None
@@ -45,15 +45,18 @@ class TreePlan:
 
     @classmethod
     def in_turn(cls, hops: HopTable, roots: Ints, hop: Ints, level: Ints) -> TreePlan:
-        """Trees that take a step for each level, from level 0 on. A broadcast follows its reduction."""
+        """A plan with a step for each `level` of the trees, from 0. A broadcast follows its reduction."""
         depth = level.max(axis=3, keepdims=True) + 1
         steps = int(depth.sum(axis=2).max())
         if hop.shape[2] == 2:
-            level += np.stack([depth[:, :, 1], steps - depth[:, :, 1]], axis=2) * (hop >= 0)
+            level += np.where(hop >= 0, np.stack([depth[:, :, 1], steps - depth[:, :, 1]], axis=2), 0)
         return cls(hops, roots, steps, hop, level)
 
     def central(self, fractions: Sequence[float]) -> Iterator[TreePlan]:
-        """AllReduces in fewer steps, in which these fractions of the trees replace the deeper ones."""
+        """AllReduce plans in fewer steps: each keeps one of the `fractions` of the trees, the shallowest.
+
+        Copies of the kept trees replace the deeper ones.
+        """
         if self.hop.shape[2] == 1:
             return
         first, last = np.where(self.hop < 0, self.steps, self.step).min(axis=3), self.step.max(axis=3)
@@ -65,7 +68,7 @@ class TreePlan:
             for own in groups:
                 model[own] = np.resize(own[depth[own] <= steps], len(own))
             hop, step = self.hop[model], self.step[model]
-            step[:, :, 1] -= (self.steps - steps) * (hop[:, :, 1] >= 0).astype(np.int16)
+            step[:, :, 1][hop[:, :, 1] >= 0] -= self.steps - steps
             yield replace(self, steps=steps, hop=hop, step=step)
 
     @property
@@ -121,7 +124,7 @@ class TreePlan:
 
 
 def outgoing(hops: HopTable, allowed: Bools, n: int) -> tuple[Ints, Ints, Ints]:
-    """The allowed hops by sender: where each sender's start, the hops, and the positions that they reach."""
+    """The `allowed` hops by sender: where each sender's start, the hops, and the positions they reach."""
     receiver = np.repeat(np.arange(len(hops.first) - 1), np.diff(hops.first))
     sender = receiver - receiver % n + hops.source
     order = np.flatnonzero(allowed)[np.argsort(sender[allowed], kind="stable")]

@@ -23,7 +23,7 @@ def warm_trees(like: TreePlan, steps: int, parent: Ints, step: Ints) -> TreePlan
     steps = max(steps, int(depth.sum(axis=2).max()))
     reducing = depth[:, :, 1:].sum(axis=2)
     start = np.clip(began[:, :, 0], reducing, steps - depth[:, :, 0])
-    step += np.stack([start, steps - start], axis=2)[:, :, : step.shape[2]] * (hop >= 0)
+    step += np.where(hop >= 0, np.stack([start, steps - start], axis=2)[:, :, : step.shape[2]], 0)
     return replace(like, steps=steps, hop=hop, step=step)
 
 
@@ -51,7 +51,7 @@ def _attach(hops: HopTable, roots: Ints, parent: Ints, hop: Ints, step: Ints) ->
                     if ready[source[h]] >= 0:
                         state, chance = next_random(state)
                         late = max(ready[source[h]] - when[v], 0)
-                        cost = 4 * late + 2 * (source[h] != preferred[v]) + chance
+                        cost = 4 * late + (0 if source[h] == preferred[v] else 2) + chance
                         if cost < best:
                             best, hop[block, slice_no, side, v] = cost, h
                 if best < np.inf:

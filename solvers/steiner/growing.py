@@ -5,7 +5,7 @@ import numpy as np
 from solvers.negotiation.repricing import PriceArrays
 from solvers.negotiation.rng import next_random
 from solvers.steiner.search import attach
-from solvers.steiner.tables import ABSENT, DETACHED, ROOT, Demands, Graph, Labels, Tree
+from solvers.steiner.tables import ABSENT, DETACHED, ROOT, Graph, Labels, SteinerDemands, Tree
 from solvers.steiner.tree import detach, is_fork, listed, reprice
 from topologies.support.compiled import Ints, compiled, in_place
 
@@ -13,8 +13,11 @@ FAR = 2**14 - 1  # the depth of a rank that cannot be reached
 
 
 @in_place
-def _depth(graph: Graph, demands: Demands, d: int, root: int, side: int, node: int) -> int:
-    """The fewest routes between a node and the root of a sum, or from the nearest holder of a copy."""
+def _depth(graph: Graph, demands: SteinerDemands, d: int, root: int, side: int, node: int) -> int:
+    """The fewest routes between `node` and the `root` of demand `d`, on this `side` of its tree.
+
+    A copy has no single root, so its depth counts from the nearest holder.
+    """
     depth, p = graph.depth[graph.group[node]], graph.position[node]
     if demands.adds[d]:
         return depth[p, graph.position[root]] if side else depth[graph.position[root], p]
@@ -25,10 +28,10 @@ def _depth(graph: Graph, demands: Demands, d: int, root: int, side: int, node: i
 
 
 @in_place
-def heights(graph: Graph, demands: Demands, d: int, root: int) -> tuple[int, int]:
-    """The fewest steps that each side of a demand takes."""
+def heights(graph: Graph, demands: SteinerDemands, d: int, root: int) -> tuple[int, int]:
+    """The fewest steps in which demand `d` can spread from `root`, and in which it can gather there."""
     out = into = 0
-    for side in range(1 + demands.adds[d]):
+    for side in range(2 if demands.adds[d] else 1):
         for i in range(demands.first[1 - side, d], demands.first[1 - side, d + 1]):
             depth = _depth(graph, demands, d, root, side, demands.ends[i])
             out, into = (out, max(into, depth)) if side else (max(out, depth), into)
@@ -36,11 +39,14 @@ def heights(graph: Graph, demands: Demands, d: int, root: int) -> tuple[int, int
 
 
 @compiled
-def shallowest(graph: Graph, demands: Demands, ranks: Ints) -> Ints:
-    """For each demand, the fewest steps and a root that allows them: for a sum, one of its ends if it can."""
-    found = np.empty((2, len(demands.adds)), np.int64)
+def shallowest(graph: Graph, demands: SteinerDemands, ranks: Ints) -> Ints:
+    """For each demand, its fewest steps (row 0) and a root that allows them (row 1).
+
+    A sum's root is one of its wanters or holders, unless another of its group's `ranks` needs fewer steps.
+    """
+    best = np.empty((2, len(demands.adds)), np.int64)
     for d in range(len(demands.adds)):
-        found[0, d], group = 2 * FAR + 1, ranks[graph.group[demands.ends[demands.first[0, d]]]]
+        best[0, d], group = 2 * FAR + 1, ranks[graph.group[demands.ends[demands.first[0, d]]]]
         for turn in range(3 if demands.adds[d] else 1):
             roots = (
                 group
@@ -49,16 +55,16 @@ def shallowest(graph: Graph, demands: Demands, ranks: Ints) -> Ints:
             )
             for root in roots[: len(roots) if demands.adds[d] else 1]:
                 out, into = heights(graph, demands, d, root)
-                if out + into < found[0, d]:
-                    found[0, d], found[1, d] = out + into, root
-            if found[0, d] <= 2:
+                if out + into < best[0, d]:
+                    best[0, d], best[1, d] = out + into, root
+            if best[0, d] <= 2:
                 break
-    return found
+    return best
 
 
 @in_place
-def plant(tree: Tree, demands: Demands, d: int, root: int) -> None:
-    """Start a demand's tree with its roots alone, in place of whatever tree there was."""
+def plant(tree: Tree, demands: SteinerDemands, d: int, root: int) -> None:
+    """Reset `tree` to the roots of demand `d`: the holders of a copy, or `root` on both sides of a sum."""
     for item in range(2 * tree.room):
         tree.parent[item], tree.child[item], tree.next_fork[item] = ABSENT, -1, -1
         tree.needed[item], tree.limit[item] = False, tree.steps
@@ -67,7 +73,7 @@ def plant(tree: Tree, demands: Demands, d: int, root: int) -> None:
     for i in range(tree.roots[0]):
         tree.roots[1 + i] = root + i * tree.room if adds else demands.ends[first[0, d] + i]
         tree.parent[tree.roots[1 + i]] = ROOT
-    for side in range(1 + adds):
+    for side in range(2 if adds else 1):
         for i in range(first[1 - side, d], first[1 - side, d + 1]):
             tree.needed[demands.ends[i] + side * tree.room] = True
     tree.clock[1] += tree.room // 4
@@ -75,14 +81,17 @@ def plant(tree: Tree, demands: Demands, d: int, root: int) -> None:
 
 @in_place
 def grow(
-    tree: Tree, labels: Labels, graph: Graph, demands: Demands, arrays: PriceArrays, d: int, state: int
+    tree: Tree, labels: Labels, graph: Graph, demands: SteinerDemands, arrays: PriceArrays, d: int, state: int
 ) -> bool:
-    """Attach the ranks of a planted tree in random order. Each arrives early enough for all behind it."""
+    """Attach the ranks of demand `d` to its planted `tree` in random order. False if one cannot be attached.
+
+    Each rank arrives early enough for all that lie behind it. `state` is the random state.
+    """
     root, nodes, count = tree.node[tree.roots[1]], len(graph.group), 0
     height = heights(graph, demands, d, root)
     if height[0] + height[1] > tree.steps:
         return False
-    for side in range(1 + demands.adds[d]):
+    for side in range(2 if demands.adds[d] else 1):
         for node in range(nodes):
             if graph.group[node] == graph.group[root]:
                 item, depth = node + side * tree.room, _depth(graph, demands, d, root, side, node)
@@ -107,7 +116,10 @@ def grow(
 
 @in_place
 def improve(tree: Tree, labels: Labels, graph: Graph, arrays: PriceArrays, state: int) -> bool:
-    """Cut off and attach again each rank that needs the data or hands it to several."""
+    """Cut off and attach again each rank of `tree` that needs the data or hands it to several.
+
+    Returns False if one cannot be attached again. `state` is the random state.
+    """
     nodes, count = len(graph.group), listed(tree)
     _shuffle(tree.order, count, state)
     for item in tree.order[:count]:

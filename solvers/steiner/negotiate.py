@@ -20,8 +20,11 @@ from solvers.steiner.tables import Tree, scratch
 from topologies.support.compiled import Floats, Ints
 
 
-class Priced(NamedTuple):
-    """A plan, its cost in seconds, the part of that which no size changes, and the last multipliers."""
+class PricedTrees(NamedTuple):
+    """A `plan`, its `cost` and the `fixed` part of that in seconds, and its last `multipliers`.
+
+    The fixed part is the steps' latency, which does not depend on the data's size.
+    """
 
     plan: SteinerPlan
     cost: float
@@ -31,7 +34,10 @@ class Priced(NamedTuple):
 
 @dataclass
 class SteinerSearch:
-    """One search. `kept` gathers the best plan of each iteration."""
+    """A search for timed Steiner trees. `kept` gathers the best plan of each negotiation.
+
+    `work` is what the search has spent so far, in units of about a nanosecond of one core.
+    """
 
     resources: Resources
     target: SearchTarget
@@ -39,14 +45,14 @@ class SteinerSearch:
     budget: Budget
     params: SteinerParams
     work: float = 0.0
-    kept: list[Priced] = field(default_factory=list)
+    kept: list[PricedTrees] = field(default_factory=list)
 
     @property
     def cost(self) -> float:
         return min((priced.cost for priced in self.kept), default=math.inf)
 
     def run(self, spaces: Sequence[SteinerSpace]) -> None:
-        """Draft a plan in each space, deepen the most promising while that pays, and polish it.
+        """Draft and deepen a plan in each of the `spaces`, and polish the cheapest.
 
         A large search has work for one negotiation only. It takes the last space that has few enough steps.
         """
@@ -68,11 +74,11 @@ class SteinerSearch:
 
     def repair(self, plan: SteinerPlan) -> None:
         """Polish a plan that was good before its network changed."""
-        start = Priced(plan.resliced(self.target.max_slices), math.inf, 0.0)
+        start = PricedTrees(plan.resliced(self.target.max_slices), math.inf, 0.0)
         self._negotiated(start, self.params.final_passes, self._left, self.budget, self.params.polish_point)
 
-    def _shortened(self, best: Priced) -> None:
-        """Start afresh with a step fewer, for as long as a step's latency is most of what is lost."""
+    def _shortened(self, best: PricedTrees) -> None:
+        """Start afresh with a step fewer than `best`, for as long as a step's latency is most of the loss."""
         params, target, space = self.params, self.target, best.plan.space
         while not self._over and (used := int(np.count_nonzero(best.plan.latencies()))) > space.fewest_steps:
             excess = target.excess(best.cost, best.fixed)
@@ -83,7 +89,8 @@ class SteinerSearch:
                 return
             best = shorter
 
-    def _deepened(self, best: Priced, work: float, budget: Budget) -> Priced:
+    def _deepened(self, best: PricedTrees, work: float, budget: Budget) -> PricedTrees:
+        """The cheapest plan from adding steps to `best`, while they gain and `work` and `budget` last."""
         params, allowed, misses, latest = self.params, self.work + work, 0, best
         while not self._over and self.work < allowed and misses < 2 and not budget.expired:
             latest = latest._replace(plan=latest.plan.retimed(self._next_steps(latest), self.seeds))
@@ -100,14 +107,15 @@ class SteinerSearch:
     def _over(self) -> bool:
         return self.cost <= self.target.goal or self._left <= 0 or self.budget.expired
 
-    def _next_steps(self, priced: Priced) -> int:
-        """A pipeline's loss falls about as 1 / steps, so steps pay until their fixed cost is as great."""
+    def _next_steps(self, priced: PricedTrees) -> int:
+        """The steps to try after `priced`: nearer to those at which latency and pipeline fill cost alike."""
         used = int(np.count_nonzero(priced.plan.latencies()))
         balanced = self.target.balanced_steps(priced.cost, priced.fixed, used)
         steps = min(max(round(0.85 * balanced), used + 1), round(used * self.params.step_growth) + 1)
         return min(max(steps, priced.plan.space.fewest_steps), self.target.max_steps)
 
     def _large_steps(self, space: SteinerSpace) -> int:
+        """The steps of a search that has work for only one negotiation."""
         fewest, (growth, usual) = space.fewest_steps, self.params.large_steps
         each = max(float(self.resources.tiers[space.graph.cap]), 1e-300)
         balanced = 0.5 * math.sqrt(fewest * self.target.bandwidth / each)
@@ -116,8 +124,11 @@ class SteinerSearch:
     def _table(self, steps: int) -> PriceTable:
         return PriceTable(self.resources, steps, 1, EngineParams(base_cost=self.params.base_cost))
 
-    def _first(self, space: SteinerSpace, steps: int) -> Priced | None:
-        """One tree for each demand, the largest first, each avoiding the others."""
+    def _first(self, space: SteinerSpace, steps: int) -> PricedTrees | None:
+        """A plan of `steps` with one tree for each demand, or None if a demand gets no tree.
+
+        The largest demand is routed first, and each avoids the load of those before it.
+        """
         table, plan = self._table(steps), SteinerPlan.empty(space, steps, self.target.max_slices)
         rows, typical = len(table.weight), 0.1 * self.target.bandwidth / table.unit / steps
         table.arrays.slope[:rows] = table.weight**2 / typical
@@ -129,22 +140,23 @@ class SteinerSearch:
         if first is None:
             return None
         fixed = float(first.latencies().sum())
-        self.kept.append(Priced(first, table.busy() + fixed, fixed))
+        self.kept.append(PricedTrees(first, table.busy() + fixed, fixed))
         return self.kept[-1]
 
     def _negotiated(
-        self, start: Priced, passes: int, work: float, budget: Budget, begin: float = 0.0
-    ) -> Priced:
-        """The cheapest plan of so many passes, or of fewer if work or time is short.
+        self, start: PricedTrees, passes: int, work: float, budget: Budget, begin: float = 0.0
+    ) -> PricedTrees:
+        """The cheapest plan within `passes` passes from `start`, or fewer if `work` or `budget` runs out.
 
-        From the point `begin` of their course to its end, the prices stiffen and latency is shared less.
+        Over the passes the prices stiffen and latency is shared less. `begin`, from 0 to 1, is how far along
+        that ramp the first pass is.
         """
         params, plan, steps = self.params, start.plan, start.plan.steps
         table, part = self._table(steps), min(1.0, 2e4 / plan.space.ends.sum())
         plan.add_loads(table.arrays)
         table.initialize(start.multipliers)
         tables, fixed = scratch(plan.space.graph, steps), float(plan.latencies().sum())
-        best, spent, seconds = Priced(plan, table.busy() + fixed, fixed), 0.0, budget.remaining
+        best, spent, seconds = PricedTrees(plan, table.busy() + fixed, fixed), 0.0, budget.remaining
         rates = Rates(params.fresh, params.lifted, float(table.arrays.base_cost[: table.links].min()))
         for number in range(passes):
             hurry = 1 - budget.remaining / seconds if 0 < seconds < math.inf else 0.0
@@ -164,7 +176,7 @@ class SteinerSearch:
             spent, part = spent + effort, min(1.0, max(part * work / params.least_passes / effort, part / 2))
             if (busy := table.busy()) + 0.8 * best.fixed < best.cost:
                 fixed = float(plan.latencies().sum())
-                best = min(best, Priced(plan, busy + fixed, fixed), key=_cost)
+                best = min(best, PricedTrees(plan, busy + fixed, fixed), key=_cost)
         self.work += spent
         self.kept.append(best._replace(multipliers=table.multiplier))
         ratio = min(self.cost, self.target.below) / self.target.bound
@@ -172,13 +184,16 @@ class SteinerSearch:
         return self.kept[-1]
 
     def _offers(self, plan: SteinerPlan, part: float) -> Ints:
-        """The new trees of each demand in a pass, which does this part of a full one."""
+        """How many new trees each demand is offered, in a pass that is the fraction `part` of a full one."""
         amount = plan.space.demands.amount
         wanted = np.minimum(1 + self.params.offers * amount / amount.sum(), plan.slices)
         return (part * wanted + self.seeds.random(len(amount))).astype(np.int64)
 
     def _share_latency(self, table: PriceTable, plan: SteinerPlan, sharing: float) -> None:
-        """Price each tier by dynamic slope scaling, so that a step gives up long routes that carry little."""
+        """Price each tier by dynamic slope scaling, so that a step gives up long routes that carry little.
+
+        A route expects the fraction `sharing` of a typical step's load to share its latency.
+        """
         rows = slice(plan.space.graph.first_tier, None)
         users = np.cumsum(table.arrays.load[rows][::-1].clip(0), axis=0)[::-1]
         newcomers = sharing * users[0].mean()
@@ -187,10 +202,10 @@ class SteinerSearch:
         table.arrays.price[rows] = self.params.charge_scale * price
 
 
-def _cost(priced: Priced) -> float:
+def _cost(priced: PricedTrees) -> float:
     return priced.cost
 
 
 def _work(tree: Tree) -> float:
-    """A count of the tree's clock is about one operation on a vector."""
+    """The work spent on `tree`, in about nanoseconds. Its clock counts operations on vectors."""
     return float(tree.clock[1] * (24 + len(tree.valid) / 4))

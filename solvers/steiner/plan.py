@@ -12,7 +12,7 @@ from solvers.negotiation.repricing import PriceArrays
 from solvers.steiner import records, shifting
 from solvers.steiner.growing import shallowest
 from solvers.steiner.shifting import Forest, Rates
-from solvers.steiner.tables import Demands, Graph, Labels, Tree
+from solvers.steiner.tables import Graph, Labels, SteinerDemands, Tree
 from topologies.support.compiled import Bools, Floats, Ints, offsets, spans
 
 _PARTS = 50  # for each added step, the parts into which all demands together are split at least
@@ -20,10 +20,13 @@ _PARTS = 50  # for each added step, the parts into which all demands together ar
 
 @dataclass(frozen=True, eq=False)
 class SteinerSpace:
-    """What a plan chooses from. A step costs its longest route's `latency` and `step_time`."""
+    """The routes and demands that a plan is made for.
+
+    A step's fixed cost is the `latency` of its longest route plus `step_time`, both in seconds.
+    """
 
     graph: Graph
-    demands: Demands
+    demands: SteinerDemands
     ranks: Ints  # [group, position]
     latency: Floats  # of each link
     step_time: float
@@ -42,17 +45,22 @@ class SteinerSpace:
 
     @property
     def room(self) -> int:
+        """The items that one side of a tree can have: one for each node, and then the forks."""
         return len(self.graph.group) + self.ranks.shape[1] + 1
 
     @cached_property
     def ends(self) -> Ints:
         """How many ranks each demand's trees must attach."""
         holders, wanters = np.diff(self.demands.first)
-        return wanters + holders * self.demands.adds
+        return wanters + np.where(self.demands.adds, holders, 0)
 
 
 class Branches(NamedTuple):
-    """The ranks of some trees, tree by tree and each after its parent. `links` joins all their routes."""
+    """The ranks of some trees, tree by tree and each after its parent.
+
+    Each `node` is joined to its `parent` in `step` by a route of `length` links, and `links` has all routes
+    in turn. An `inward` branch leads towards the root of a sum, and one that `pays` is added by its parent.
+    """
 
     tree: Ints
     inward: Bools
@@ -66,7 +74,10 @@ class Branches(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SteinerPlan:
-    """It is never changed: a pass makes a new one."""
+    """A `forest` of timed trees over `steps`, which carry `slices` slices of each demand of `space`.
+
+    A plan is never changed: a pass makes a new one.
+    """
 
     space: SteinerSpace
     steps: int
@@ -89,17 +100,21 @@ class SteinerPlan:
         root: Ints,
         branches: Branches,
     ) -> SteinerPlan:
-        """From trees in order of their demands, each with its slices and the root of its sum."""
+        """A plan from the `branches` of trees that are in order of their demands.
+
+        Tree k serves `demand[k]` and carries `weight[k]` of its `slices`. If it is a sum, it meets at
+        `root[k]`.
+        """
         graph, (tree, inward, node, parent, step, pays, length, links) = space.graph, branches
         tier = np.minimum(np.add.reduceat(graph.rise[links], offsets(length)[:-1]), graph.tiers - 1)
         adding = pays & (graph.reducer[parent] >= 0)
-        row_size, cell_size = records.LINKS + length, length + 1 + adding
+        row_size, cell_size = records.LINKS + length, length + np.where(adding, 2, 1)
         first = np.searchsorted(tree, np.arange(len(demand) + 1))
         rows, cells = offsets(row_size), offsets(cell_size)
         start = records.HEADER * np.arange(len(first)) + rows[first] + cells[first]
         row = records.HEADER * (tree + 1) + rows[:-1] + cells[first[tree]]
         cell = records.HEADER * (tree + 1) + rows[first[tree + 1]] + cells[:-1]
-        data, side = np.zeros(start[-1], np.int32), inward * space.room
+        data, side = np.zeros(start[-1], np.int32), np.where(inward, space.room, 0)
         header = np.diff(start), records.HEADER + np.diff(rows[first]), root
         data[start[:-1] + np.arange(len(header))[:, None]] = header
         data[row + np.arange(records.LINKS)[:, None]] = (
@@ -115,9 +130,8 @@ class SteinerPlan:
         data[spans(cell, length)] = links * steps + step.repeat(length)
         data[cell + length] = (graph.first_tier + tier) * steps + step
         data[(cell + length + 1)[adding]] = (graph.reducer[parent] * steps + step)[adding]
-        data, start = records.retimed(
-            data, start[:-1], np.arange(steps), np.zeros_like(demand), steps
-        )  # seals
+        # Retiming without a change sets each record's digest.
+        data, start = records.retimed(data, start[:-1], np.arange(steps), np.zeros_like(demand), steps)
         counts = np.bincount(demand, minlength=len(space.ends))
         return cls(space, steps, slices, Forest(offsets(counts)[:-1], counts, weight, start, data))
 
@@ -132,7 +146,10 @@ class SteinerPlan:
         rates: Rates,
         seeds: np.random.Generator,
     ) -> SteinerPlan | None:
-        """After a pass that offers each demand so many trees. None if a demand can get no first tree."""
+        """The plan after a pass that offers demand d `offers[d]` new trees at the prices in `arrays`.
+
+        The pass updates `arrays`. The result is None if a demand without trees can get no first one.
+        """
         space, old = self.space, self.forest
         trees, nodes = len(old.weight) + int(offers.sum()) + 1, len(space.graph.group)
         first = np.argsort(-space.demands.amount, kind="stable")
@@ -147,7 +164,7 @@ class SteinerPlan:
         return replace(self, forest=kept) if trees else None
 
     def latencies(self) -> Floats:
-        """What each step costs whatever it carries, or 0 where it is empty."""
+        """The seconds that each step costs whatever it carries, or 0 where it is empty."""
         space, forest = self.space, self.forest
         sizes = len(space.graph.group), space.room, self.steps
         longest = records.step_latencies(forest.records, forest.start, space.latency, *sizes)
@@ -159,16 +176,20 @@ class SteinerPlan:
         return spans(forest.first, forest.counts), np.arange(len(forest.counts)).repeat(forest.counts)
 
     def resliced(self, slices: int) -> SteinerPlan:
-        """With each tree's share rounded to so many slices, by largest remainders."""
+        """The plan with each demand in `slices` slices. Trees' shares are rounded by largest remainders."""
         tree, demand = self.trees()
         weight, rest = np.divmod(self.forest.weight[tree] * slices, self.slices)
         order = np.lexsort((-rest, demand))
         place = np.arange(len(tree)) - offsets(self.forest.counts)[demand]
-        weight[order] += place < (slices - np.bincount(demand, weight))[demand]
+        rounds_up = place < (slices - np.bincount(demand, weight))[demand]
+        weight[order[rounds_up]] += 1
         return replace(self, slices=slices, forest=self._forest(demand, weight, self.forest.start[tree]))
 
     def retimed(self, steps: int, seeds: np.random.Generator) -> SteinerPlan:
-        """Without its empty steps, and then staggered over so many. Heavy trees are split for that."""
+        """The plan without its empty steps, and then staggered over `steps` steps if that is more.
+
+        Heavy trees are split into parts, each with its own delay.
+        """
         tree, demand = self.trees()
         used, weight = self.latencies() > 0, self.forest.weight[tree]
         extra, load = max(steps - int(used.sum()), 0), weight * self.space.demands.amount[demand]

@@ -23,7 +23,10 @@ ITEM, NODE, PARENT, STEP, PAYS, TIER, LENGTH, LINKS = range(8)
 def write(
     tree: Tree, graph: Graph, arrays: PriceArrays, records: Ints, at: int, noise: float, state: int
 ) -> int:
-    """Write the tree at its cheapest timing, and return the record's size, or 0 if it does not fit."""
+    """Write `tree` at its cheapest timing to `records[at:]`. Returns the size, or 0 if it does not fit.
+
+    A random cost of up to `noise`, drawn from `state`, breaks ties between timings.
+    """
     count, roots, nodes, steps = listed(tree), tree.roots[0], len(graph.group), tree.steps
     tree.clock[0] += 1
     cells, size = HEADER, HEADER
@@ -84,7 +87,7 @@ def write(
 
 @in_place
 def _is_first_value(tree: Tree, item: int) -> bool:
-    """Whether the parent has no value of its own, and gets this one before any other: it need not add it."""
+    """Whether the parent of `item` need not add its value, as it has none of its own and none earlier."""
     parent = tree.parent[item]
     other = tree.child[parent]
     while other >= 0 and (other == item or tree.slot[other] < tree.slot[item]):
@@ -94,7 +97,7 @@ def _is_first_value(tree: Tree, item: int) -> bool:
 
 @in_place
 def seal(records: Ints, at: int) -> None:
-    """Set the digest, which is the same for trees with the same cells."""
+    """Set the digest of the record that starts at `at`. Trees with the same cells have the same digest."""
     digest = 0
     for i in range(at + records[at + CELLS], at + records[at + SIZE]):
         digest += next_random(next_random(records[i] * 2**32)[0] >> 20)[0] >> 33
@@ -103,7 +106,7 @@ def seal(records: Ints, at: int) -> None:
 
 @in_place
 def read(tree: Tree, graph: Graph, arrays: PriceArrays, records: Ints, at: int) -> None:
-    """Hang a record's items below the roots of a tree, and price them."""
+    """Hang the items of the record that starts at `at` below the roots of `tree`, and price them."""
     row, nodes = at + HEADER, len(graph.group)
     while row < at + records[at + CELLS]:
         item: Any = np.int64(records[row + ITEM])
@@ -122,7 +125,10 @@ def read(tree: Tree, graph: Graph, arrays: PriceArrays, records: Ints, at: int) 
 
 @compiled
 def retimed(records: Ints, start: Ints, new_step: Ints, delay: Ints, steps: int) -> tuple[Ints, Ints]:
-    """Copies of records, and where they start. In the k-th, step t becomes `new_step[t] + delay[k]`."""
+    """Copies of the records that begin at `start`, for a plan of `steps` steps, and where each copy begins.
+
+    In the k-th, step t becomes `new_step[t] + delay[k]`.
+    """
     new_start, size = np.empty(len(start), np.int64), 0
     for k in range(len(start)):
         new_start[k], size = size, size + records[start[k] + SIZE]
@@ -143,7 +149,10 @@ def retimed(records: Ints, start: Ints, new_step: Ints, delay: Ints, steps: int)
 
 @compiled
 def item_rows(records: Ints, start: Ints, room: int) -> Ints:
-    """For each item of these records: the record's number, its own row, and its parent's number or -1."""
+    """A column for each item of the records that begin at `start`.
+
+    It has the record's number, where the item's row begins, and the column of its parent or -1.
+    """
     count = 0
     for at in start:
         count += (records[at + CELLS] - HEADER) // (LINKS + 1)
@@ -160,13 +169,14 @@ def item_rows(records: Ints, start: Ints, room: int) -> Ints:
 
 @compiled
 def step_latencies(records: Ints, start: Ints, latency: Floats, nodes: int, room: int, steps: int) -> Floats:
-    """The latency of the longest route in each step, or -1 where there is none."""
+    """The seconds of the longest route in each step, or -1 where there is none. `latency` is by link."""
     longest, arrival = filled(steps, -1, np.float64), filled(2 * room, 0, np.float64)
     for at in start:
         row = at + HEADER
         while row < at + records[at + CELLS]:
             parent = records[row + PARENT]
-            total = arrival[parent] if parent - room * (parent >= room) >= nodes else 0.0
+            side = parent >= room
+            total = arrival[parent] if parent - room * side >= nodes else 0.0  # a fork's route goes on
             for k in range(records[row + LENGTH]):
                 total += latency[records[row + LINKS + k]]
             arrival[records[row + ITEM]] = total

@@ -12,12 +12,12 @@ from solvers.steiner.tree import FIRST, SECOND, THIRD, adopt, is_fork, price_rou
 from solvers.steiner.vectors import add_prices, assign, combine, least_after, lower, price_at
 from topologies.support.compiled import in_place
 
-_FOUND = np.float32(1e15)  # any cost above this has `NEVER` in it
+_UNREACHABLE = np.float32(1e15)  # any cost above this has `NEVER` in it
 
 
 @in_place
 def attach(tree: Tree, labels: Labels, graph: Graph, arrays: PriceArrays, item: int) -> bool:
-    """Hang a detached rank into the tree where that costs least. False if there is no way."""
+    """Hang the detached rank `item` into `tree` where that costs least. False if no path reaches it."""
     parent, state, link, slot = _search(tree, labels, graph, arrays, item)
     if parent < 0:
         return False
@@ -29,13 +29,16 @@ def attach(tree: Tree, labels: Labels, graph: Graph, arrays: PriceArrays, item: 
 def _search(
     tree: Tree, labels: Labels, graph: Graph, arrays: PriceArrays, item: int
 ) -> tuple[int, int, int, int]:
-    """The item at which the best path starts, the state after its first link, that link, and its slot."""
+    """The cheapest path from `tree` to `item`, with -1 throughout if there is none.
+
+    Returns the item at which it starts, the state after its first link, that link, and the link's slot.
+    """
     cost, touched, queue, queued, _, _ = labels
     start, links, upper, rise, forwards, forks, group = graph[:7]
     price, base, spare, valid, gate = arrays.price, arrays.base_cost, tree.spare, tree.valid, tree.gate
     side, stop, width, origin = int(item >= tree.room), graph.tiers, len(valid), tree.node[item]
     tree.clock[0] += 1
-    now, layers, best, found, work = tree.clock[0], stop + 1, _FOUND, (-1, -1, -1, -1), 0
+    now, layers, best, entry, work = tree.clock[0], stop + 1, _UNREACHABLE, (-1, -1, -1, -1), 0
     for layer in range(layers):
         assign(cost, origin * layers + layer, gate, width, 0.0)
     queue[0], touched[origin], front, back = origin * layers + stop, now, 0, 1
@@ -48,7 +51,8 @@ def _search(
             continue
         for i in range(start[side, here], start[side, here + 1]):
             link = links[side, i]
-            node, tier = upper[side, link], min(layer * (layer < stop) + rise[link], stop - 1)
+            en_route = layer < stop  # after a stop, a route begins at tier 0
+            node, tier = upper[side, link], min(layer * en_route + rise[link], stop - 1)
             member, there = group[node] == group[origin], node + side * tree.room
             if tier > graph.cap or node == origin or not (member or forwards[node]):
                 continue
@@ -97,17 +101,20 @@ def _search(
                         slot = 0
                         while spare[SECOND, slot] > total:
                             slot += 1
-                        best, found = total, (parent, state, link, slot)
+                        best, entry = total, (parent, state, link, slot)
                     parent = -1 if stopping else tree.next_fork[parent]
     tree.clock[1] += work + 20
-    return found
+    return entry
 
 
 @in_place
 def _trace(
     tree: Tree, labels: Labels, graph: Graph, arrays: PriceArrays, item: int, state: int, link: int, slot: int
 ) -> int:
-    """Follow the labels down to the item. `path` gets the links, and `stops` marks those that end a route."""
+    """Follow the labels down to `item`, from `link` in `slot`. Returns the path's length, or 0 on failure.
+
+    `labels.path` gets the links, and `labels.stops` marks those that end a route.
+    """
     cost, touched, _, _, path, stops = labels
     side, stop, layers = int(item >= tree.room), graph.tiers, graph.tiers + 1
     for length in range(len(path)):
@@ -118,7 +125,7 @@ def _trace(
         first, last, low, high = (
             (slot + 1, tree.steps, 0, graph.cap) if layer == stop else (slot, slot, layer, layer)
         )
-        best, state = _FOUND, -1
+        best, state = _UNREACHABLE, -1
         for i in range(graph.start[1 - side, here], graph.start[1 - side, here + 1]):
             onward = graph.link[1 - side, i]
             node, rise = graph.upper[1 - side, onward], min(graph.rise[onward], stop - 1)
@@ -144,7 +151,10 @@ def _trace(
 
 @in_place
 def _graft(tree: Tree, labels: Labels, graph: Graph, arrays: PriceArrays, parent: int, length: int) -> bool:
-    """Make items of the path's stops, and of each last switch at which a route of switches may fork."""
+    """Hang the traced path of `length` links below `parent`. False if it loops or crosses the tree.
+
+    Its stops become items, and so does each last switch at which a route of switches may fork.
+    """
     path, stops, nodes = labels.path, labels.stops, len(graph.group)
     side, first, pays = int(parent >= tree.room), 0, not is_fork(tree, parent, nodes)
     for last in range(length):

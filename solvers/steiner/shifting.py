@@ -11,7 +11,7 @@ from solvers.negotiation.repricing import PriceArrays
 from solvers.negotiation.rng import next_random
 from solvers.steiner.growing import grow, improve, plant
 from solvers.steiner.records import CELLS, DIGEST, MEETING, SIZE, read, write
-from solvers.steiner.tables import Demands, Graph, Labels, Tree
+from solvers.steiner.tables import Graph, Labels, SteinerDemands, Tree
 from topologies.support.compiled import Floats, Ints, compiled, in_place
 from topologies.support.filling import filled
 
@@ -36,6 +36,7 @@ class Rates(NamedTuple):
 
 @in_place
 def add_load(records: Ints, at: int, arrays: PriceArrays, amount: float) -> None:
+    """Add `amount` chunks to each cell of the record that starts at `at`, and raise the cells' prices."""
     steps = np.uint32(arrays.load.shape[1])
     for i in range(at + records[at + CELLS], at + records[at + SIZE]):
         r, t = divmod(np.uint32(records[i]), steps)
@@ -45,6 +46,7 @@ def add_load(records: Ints, at: int, arrays: PriceArrays, amount: float) -> None
 
 @in_place
 def add_loads(forest: Forest, amount: Floats, arrays: PriceArrays) -> None:
+    """Enter all trees of `forest` in the price table. A slice of demand d is `amount[d]` chunks."""
     for d in range(len(amount)):
         for k in range(forest.first[d], forest.first[d] + forest.counts[d]):
             add_load(forest.records, forest.start[k], arrays, amount[d] * forest.weight[k])
@@ -70,7 +72,10 @@ def _shift(
     cells: Ints,
     terms: Floats,
 ) -> int:
-    """Move slices of this amount from one tree to another until they cost the same. Returns the work."""
+    """Move slices of `amount` chunks from tree `old` to tree `new` until both cost the same.
+
+    `change`, `cells` and `terms` are scratch memory. Returns the work.
+    """
     records, steps, count, fixed, work = forest.records, np.uint32(arrays.load.shape[1]), 0, 0.0, 0
     for turn in range(4):
         at = forest.start[new if turn % 2 else old]
@@ -91,7 +96,8 @@ def _shift(
         for i in range(count):
             price = terms[i, 1] + terms[i, 2] * moved
             loss += terms[i, 0] * max(price, 0.0)
-            rise += terms[i, 0] * terms[i, 2] * (price > 0)
+            is_priced = price > 0
+            rise += terms[i, 0] * terms[i, 2] * is_priced
         if loss <= 0:
             low = moved
         else:
@@ -117,7 +123,7 @@ def reroute(
     old: Forest,
     new: Forest,
     graph: Graph,
-    demands: Demands,
+    demands: SteinerDemands,
     roots: Ints,
     slices: int,
     turns: Ints,
@@ -128,9 +134,10 @@ def reroute(
     labels: Labels,
     state: int,
 ) -> tuple[int, int]:
-    """Fill a new forest, in which a demand without trees gets its first. Returns its trees and their size.
+    """Fill the forest `new` from `old`, visiting the demands in the order of `turns`.
 
-    It returns no trees if a first one does not fit.
+    Demand d is offered `offers[d]` new trees, and one without trees gets its first. Returns the number of
+    trees and the size of their records, or (0, 0) if a first tree does not fit.
     """
     _, _, weight, start, records = new
     change, cells = filled(arrays.load.size, 0, np.int32), np.empty(arrays.load.size, np.int32)
@@ -173,18 +180,18 @@ def reroute(
                 side, chance = divmod(2 * chance, 1.0)
                 low, high = demands.first[int(side), d], demands.first[int(side), d + 1]
                 root = demands.ends[low + int(chance * (high - low))]
-            for _ in range(1 + (trees == first)):
+            for _ in range(2 if trees == first else 1):
                 plant(tree, demands, d, root)
-                root, found = roots[d], not fresh or grow(tree, labels, graph, demands, arrays, d, state)
-                if found:
+                root, is_whole = roots[d], not fresh or grow(tree, labels, graph, demands, arrays, d, state)
+                if is_whole:
                     break
             if not fresh:
                 read(tree, graph, arrays, records, start[source])
             if trees > first:
-                found = found and improve(tree, labels, graph, arrays, state)
+                is_whole = is_whole and improve(tree, labels, graph, arrays, state)
             size = (
                 write(tree, graph, arrays, records[: len(records) - owed], end, rates.noise, state)
-                if found
+                if is_whole
                 else 0
             )
             if trees == first:
@@ -203,6 +210,7 @@ def reroute(
                 trees, end = trees + 1, end + size
         last, trees = trees, first
         for k in range(first, last):
-            weight[trees], start[trees], trees = weight[k], start[k], trees + (weight[k] > 0)
+            is_used = weight[k] > 0
+            weight[trees], start[trees], trees = weight[k], start[k], trees + is_used
         new.first[d], new.counts[d] = first, trees - first
     return trees, end

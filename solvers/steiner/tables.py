@@ -1,8 +1,8 @@
 """The network and the demands as the compiled passes see them, and the scratch memory of one tree.
 
-A copy spreads from its holders on *side* 0. A sum gathers at a root on side 1, which is the same backwards in
-time on the reversed network, and then spreads on side 0. On either side, *slot* 0 is the start and slot s the
-s-th step. A *vector* has a cost for each slot.
+A copy spreads from its holders on *side* 0. A sum gathers at a root on side 1, which is spreading backwards
+in time on the reversed network, and then spreads on side 0. On either side, *slot* 0 is the start and slot s
+the s-th step. A *vector* has a cost for each slot.
 """
 
 from typing import Any, NamedTuple
@@ -17,10 +17,12 @@ ROOT, DETACHED, ABSENT = -1, -2, -3  # in place of a parent
 
 
 class Graph(NamedTuple):
-    """On a side, the links `link[side, start[side, v]:start[side, v + 1]]` lead from v towards the root.
+    """The network, as seen from each side of a tree.
 
-    A route's *tier* is the sum of its links' `rise`, up to `tiers - 1`, and stands for its latency. No route
-    is above the tier `cap`. `depth[g, p, q]` is the fewest such routes from position p of group g to q.
+    The links `link[side, start[side, v]:start[side, v + 1]]` lead from node v towards the root. A route's
+    *tier* is the sum of its links' `rise`, up to `tiers - 1`, and stands for its latency. No route is above
+    the tier `cap`. `depth[g, p, q]` is the fewest routes within that cap from position p of group g to
+    position q.
     """
 
     start: Ints
@@ -38,10 +40,11 @@ class Graph(NamedTuple):
     depth: Ints
 
 
-class Demands(NamedTuple):
-    """Demand d has the nodes `ends[k][first[k, d]:first[k, d + 1]]`: holders for k = 0, and wanters for 1.
+class SteinerDemands(NamedTuple):
+    """The data that must move. Blocks with the same holders and wanters are one demand.
 
-    `amount` is its size in the price table's chunks.
+    Demand d has the nodes `ends[first[k, d]:first[k, d + 1]]`: holders for k = 0, and wanters for k = 1. It
+    is a sum if `adds[d]`, and otherwise a copy. `amount[d]` is its size in the price table's chunks.
     """
 
     first: Ints
@@ -76,10 +79,10 @@ class Tree(NamedTuple):
     roots: Ints  # their number, then the items
     edge: Floats  # the route's cost
     below: Floats  # the subtree's cost, by the item's slot
-    message: Floats  # the least of those two together, by the parent's slot
+    message: Floats  # the least of `edge` plus `below`, by the parent's slot
     regret: Floats  # what the whole tree costs more than it must, by the item's slot
     offer: Floats  # the least regret, by the slot of a new child
-    known: Ints  # the `clock` at which those two were worked out
+    known: Ints  # the `clock` at which `regret` and `offer` were worked out
     clock: Ints  # the number of the present search, and the work so far
     gate: Floats  # a vector of zeros and one of `NEVER`, from which masks are loaded
     valid: Floats  # `NEVER` in the slots that are no steps
@@ -101,6 +104,7 @@ class Labels(NamedTuple):
 
 
 def scratch(graph: Graph, steps: int) -> tuple[Tree, Labels]:
+    """The memory in which a pass builds one tree after another, for a plan of `steps` steps."""
     nodes, width = len(graph.group), (steps // WIDTH + 1) * WIDTH
     room, states = nodes + graph.depth.shape[1] + 1, nodes * (graph.tiers + 1)
 

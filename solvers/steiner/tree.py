@@ -17,21 +17,23 @@ THIRD: Any = np.int64(4)
 
 @inlined
 def is_fork(tree: Tree, item: int, nodes: int) -> bool:
-    return item - tree.room * (item >= tree.room) >= nodes
+    side = item >= tree.room
+    return item - tree.room * side >= nodes
 
 
 @in_place
 def adopt(tree: Tree, item: int, parent: int, nodes: int) -> None:
-    """Hang an item below a parent. A fork is also listed at its switch."""
+    """Hang `item` below `parent`. A fork is also listed at its switch. The network has `nodes` nodes."""
     tree.parent[item], tree.sibling[item], tree.child[parent] = parent, tree.child[parent], item
     if is_fork(tree, item, nodes):
-        switch = tree.node[item] + tree.room * (item >= tree.room)
+        side = item >= tree.room
+        switch = tree.node[item] + tree.room * side
         tree.next_fork[item], tree.next_fork[switch] = tree.next_fork[switch], item
 
 
 @in_place
 def detach(tree: Tree, item: int, nodes: int) -> None:
-    """Cut off a rank's subtree, and drop the relays that served only it."""
+    """Cut off the subtree of the rank `item`, and drop the relays that served only it."""
     state = DETACHED
     while True:
         parent = tree.parent[item]
@@ -43,7 +45,8 @@ def detach(tree: Tree, item: int, nodes: int) -> None:
                 before = tree.sibling[before]
             tree.sibling[before] = tree.sibling[item]
         if is_fork(tree, item, nodes):
-            before = tree.node[item] + tree.room * (item >= tree.room)
+            side = item >= tree.room
+            before = tree.node[item] + tree.room * side
             while tree.next_fork[before] != item:
                 before = tree.next_fork[before]
             tree.next_fork[before] = tree.next_fork[item]
@@ -57,7 +60,7 @@ def detach(tree: Tree, item: int, nodes: int) -> None:
 
 @in_place
 def listed(tree: Tree) -> int:
-    """Put the items into `order`, each after its parent, and return how many they are."""
+    """Put the items into `tree.order`, each after its parent, and return how many they are."""
     count, at = tree.roots[0], 0
     for i in range(count):
         tree.order[i] = tree.roots[1 + i]
@@ -71,7 +74,7 @@ def listed(tree: Tree) -> int:
 
 @in_place
 def price_route(tree: Tree, graph: Graph, arrays: PriceArrays, item: int) -> None:
-    """Set the `edge` of an item."""
+    """Set `tree.edge[item]`: by slot, the price of the item's links, its latency and any addition."""
     edge, price, base, valid = tree.edge, arrays.price, arrays.base_cost, tree.valid
     side, parent, length = int(item >= tree.room), tree.parent[item], tree.length[item]
     assign(edge, item, valid, side * 0, 0.0)
@@ -122,7 +125,8 @@ def work_out_regret(tree: Tree, graph: Graph, arrays: PriceArrays, item: int) ->
             for slot in range(tree.steps + 1 if tree.parent[twin] == ROOT else 0):
                 regret[item, slot] += tree.below[twin, tree.steps - slot]
             least = combine(spare, THIRD, regret, item, regret, item, 0.0)
-            assign(regret, item, regret, item * len(tree.valid), -float(least) * (least < NEVER))
+            is_feasible = least < NEVER
+            assign(regret, item, regret, item * len(tree.valid), -float(least) * is_feasible)
         elif is_fork(tree, parent, len(graph.group)):
             assign(regret, item, regret, parent * len(tree.valid), 0.0)
         else:

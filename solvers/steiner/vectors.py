@@ -19,7 +19,7 @@ def price_at(arrays: PriceArrays, row: int, side: int, slot: int) -> np.float32:
 def add_prices(
     out: Floats, i: int, given: Floats, k: int, price: Floats, base: float, row: int, side: int, valid: Floats
 ) -> np.float32:
-    """`out[i]` becomes `given[k]` plus the prices of a row of the price table. Returns its least."""
+    """Set `out[i]` to `given[k]` plus `price[row]` and `base`, slot by slot. Returns its least element."""
     width, steps, least = len(valid), price.shape[1], simd.splat(NEVER)
     for j in range(0, width, WIDTH):
         if side:
@@ -35,7 +35,7 @@ def add_prices(
 
 @in_place
 def combine(out: Floats, i: int, a: Floats, k: int, b: Floats, m: int, sign: float) -> np.float32:
-    """`out[i]` becomes `a[k] + sign * b[m]`. Returns its least."""
+    """Set `out[i]` to `a[k] + sign * b[m]`. Returns its least element."""
     width, least = out.shape[1], simd.splat(NEVER)
     for j in range(0, width, WIDTH):
         other = simd.multiply(simd.load(b, m * width + j), simd.splat(sign))
@@ -47,14 +47,14 @@ def combine(out: Floats, i: int, a: Floats, k: int, b: Floats, m: int, sign: flo
 
 @in_place
 def assign(out: Floats, i: int, given: Floats, start: int, more: float) -> None:
-    """`out[i]` becomes the elements of `given` from `start` on, plus a number."""
+    """Set `out[i]` to the elements of `given` from `start` on, each plus `more`."""
     for j in range(0, out.shape[1], WIDTH):
         simd.store(out, i * out.shape[1] + j, simd.add(simd.load(given, start + j), simd.splat(more)))
 
 
 @in_place
 def lower(out: Floats, i: int, given: Floats, k: int) -> bool:
-    """`out[i]` becomes no more than `given[k]`. Returns whether it fell by more than rounding."""
+    """Lower `out[i]` to `given[k]` wherever that is less. Returns whether it fell by more than rounding."""
     width, fell = out.shape[1], False
     for j in range(0, width, WIDTH):
         old, new = simd.load(out, i * width + j), simd.load(given, k * width + j)

@@ -21,8 +21,8 @@ from topologies.support.compiled import Floats, offsets
 
 PIPELINED = "pipelined-"
 
-# A larger schedule must be cheaper: by this part for each doubling of its slices, each chunk of each rank,
-# and each route. A simpler pipeline is offered as well, with so many times these charges.
+# A larger schedule must be cheaper: by these fractions for each doubling of its slices, each chunk of each
+# rank, and each route. A simpler pipeline is offered as well, for which they are multiplied by `_SIMPLER`.
 _PER_DOUBLING = 1e-3
 _PER_CHUNK = 5e-11
 _PER_ROUTE = 3e-9
@@ -34,7 +34,7 @@ _ROUTE_SECONDS, _DELIVERY_SECONDS = 1.5e-7, 2e-8  # about what it takes to build
 
 
 def pipeline_seconds(costs: Costs, latency: Floats, loads: Mapping[str, Term], sizes: Sequence[int]) -> float:
-    """The cost of segments in the proportions of `sizes`, without the launch time.
+    """The seconds of a pipeline whose segments are in the proportions of `sizes`, without the launch time.
 
     `latency` has the seconds of each step of one segment's schedule, and `loads` has its use of links, adders
     and senders, by the names of the arguments of `Costs.step_seconds`.
@@ -43,8 +43,12 @@ def pipeline_seconds(costs: Costs, latency: Floats, loads: Mapping[str, Term], s
     return float(costs.step_seconds(longest, **dict(zip(loads, peaks, strict=True))).sum())
 
 
-class Pipeline(NamedTuple):
-    """One segment's schedule: its `latency` and `loads` as in `pipeline_seconds`, and how large it is."""
+class PipelineModel(NamedTuple):
+    """The cost and size of one segment's schedule, from which those of a pipeline of it follow.
+
+    `latency` has the seconds of each step, and `loads` the use of links, adders and senders, by the names of
+    the arguments of `Costs.step_seconds`. `slices`, `routes` and `deliveries` are counts for one segment.
+    """
 
     problem: Problem
     latency: Floats
@@ -66,7 +70,7 @@ class Pipeline(NamedTuple):
         return max(1, most)
 
     def in_time(self, limits: Limits, budget: Budget) -> Limits:
-        """The limits, with fewer steps if the budget has no time to build the best number of segments."""
+        """The `limits`, with fewer steps if `budget` has no time to build the best number of segments."""
         each = _ROUTE_SECONDS * self.routes + _DELIVERY_SECONDS * self.deliveries
         if budget.remaining > each * self.most_segments(limits) or budget.allows(
             each * len(self.best(limits))
@@ -75,7 +79,10 @@ class Pipeline(NamedTuple):
         return replace(limits, steps=self.steps - 1 + max(1, int(budget.remaining / each)))
 
     def score(self, sizes: Sequence[int], limits: Limits, charge: float = 1.0) -> float:
-        """The cost of segments in these proportions, raised by a charge for the size of the schedule."""
+        """The seconds of segments in the proportions of `sizes`, raised by a penalty for a large schedule.
+
+        `charge` is a factor on that penalty. The score is infinite if `limits` allows fewer slices.
+        """
         if (slices := self.slices * sum(sizes)) > (limits.slices or math.inf):
             return math.inf
         bulk = _PER_DOUBLING * math.log2(slices) + _PER_CHUNK * self.problem.deliveries * slices
@@ -86,10 +93,11 @@ class Pipeline(NamedTuple):
         return pipeline_seconds(self.problem.costs, self.latency, self.loads, sizes)
 
     def best(self, limits: Limits, charge: float = 1.0) -> tuple[int, ...]:
+        """The segments' sizes with the lowest `score` within `limits`, at this `charge`."""
         return best_segments(lambda sizes: self.score(sizes, limits, charge), self.most_segments(limits))
 
     def choices(self, limits: Limits) -> list[tuple[float, tuple[int, ...]]]:
-        """The cost and the sizes of the best segments, and of simpler ones."""
+        """The seconds and the segments' sizes of a simple pipeline and of the best one, within `limits`."""
         return [
             (self.cost(sizes), sizes)
             for sizes in {self.best(limits, charge): None for charge in (_SIMPLER, 1)}
@@ -97,7 +105,7 @@ class Pipeline(NamedTuple):
 
 
 def pipelined(schedule: Schedule, sizes: Sequence[int], *, within_blocks: bool = False) -> Schedule:
-    """The schedule run on each of several segments, whose sizes are in these whole-number proportions.
+    """The `schedule` run on each of several segments, which are in the whole-number proportions `sizes`.
 
     Segments share no chunk, so the result is valid if the schedule is. `within_blocks` keeps each chunk in
     its block, which a folded schedule needs.
@@ -159,11 +167,11 @@ def pipelined_baselines(
     return [(PIPELINED + algorithm.name, pipelined(schedule, sizes)) for sizes in choices]
 
 
-def _pipeline(planner: Planner, plan: Routed) -> Pipeline:
+def _pipeline(planner: Planner, plan: Routed) -> PipelineModel:
     problem = planner.problem
     routes = sum(step.round.turns * step.router.load(step.round).routes for step in plan.steps)
     hops = len(plan.steps) if problem.pattern.unicast else problem.n
     deliveries = len(problem.groups) * plan.pieces * hops
     if not problem.pattern.interchangeable:
         routes += deliveries // 4  # each needs a range of its own
-    return Pipeline(problem, *planner.profile(plan), plan.slices, routes, deliveries)
+    return PipelineModel(problem, *planner.profile(plan), plan.slices, routes, deliveries)

@@ -7,10 +7,10 @@ from synth.model.schedule import Schedule
 
 
 def rounds_alike(schedule: Schedule) -> bool:
-    """Whether the ranks of each group end an AllReduce with the same bits, which keeps replicas identical.
+    """Whether the ranks of each group end `schedule` with the same bits, which keeps replicas identical.
 
-    Each value is replaced by a hash of the expression that computes it. Two operands commute, but the order
-    of three or more in one step is the receiver's own.
+    Only an AllReduce can fail this. Each value is replaced by a hash of the expression that computes it. Two
+    operands commute, but the order of three or more in one step is the receiver's own.
     """
     problem, ways = schedule.problem, schedule.ways
     if not problem.pattern.summed_to_all:

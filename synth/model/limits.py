@@ -14,14 +14,14 @@ from topologies.support.units import Quantity, parse_time
 
 MAX_DELIVERIES = 8192**2
 _FINISHING_SECONDS = 8e-8  # for each delivery; an AlltoAll's blocks take several steps each
-_LEAST_BYTES = 12, 60  # of memory for each delivery: of a tree, and of a path
+_TREE_BYTES, _PATH_BYTES = 12, 60  # the least memory for each delivery along a tree, and along a path
 
 _Default = TypeVar("_Default")
 
 
 @dataclass(frozen=True)
 class Limits:
-    """The most steps and slices that the user allows."""
+    """The most `steps` and `slices` that the user allows. None means no limit."""
 
     steps: int | None = None
     slices: int | None = None
@@ -32,46 +32,47 @@ class Limits:
                 require_whole(f"max {unit}", limit, 1)
 
     def __str__(self) -> str:
-        """Words that can end a sentence: " within 3 steps", or none."""
-        given = [
-            f"{count} {unit[: -1 if count == 1 else None]}" for unit, count in vars(self).items() if count
-        ]
+        """The limits as words that can end a sentence, like " within 3 steps". Empty if there are none."""
+        counts = {"step": self.steps, "slice": self.slices}
+        given = [f"{count} {unit}{'' if count == 1 else 's'}" for unit, count in counts.items() if count]
         return f" within {' and '.join(given)}" if given else ""
 
     def allow(self, steps: int, slices: int) -> bool:
+        """Whether a schedule with this number of `steps` and `slices` is within the limits."""
         return steps <= (self.steps or steps) and slices <= (self.slices or slices)
 
 
 def default_time_limit(problem: Problem) -> float:
-    """25 seconds up to 512 ranks, and 8 more for each doubling."""
+    """The seconds that a synthesis of `problem` may take: 25 up to 512 ranks, and 8 more per doubling."""
     return 25.0 + 8 * math.log2(max(1.0, problem.groups.size / 512))
 
 
 def finishing_seconds(problem: Problem) -> float:
-    """About how long it takes to build and verify a schedule of one slice, which no time limit can stop."""
+    """The estimated seconds to build and verify a schedule of one slice, which no time limit can stop."""
     return _FINISHING_SECONDS * problem.deliveries * (4 if problem.pattern.unicast else 1)
 
 
 def effort(seconds: float, usual: float, least: float = 1.0, most: float = 8.0) -> float:
-    """The factor on a search's planned work, where it has `seconds` and usually has `usual`.
+    """The factor on a search's planned work: `seconds / usual`, kept between `least` and `most`.
 
-    Searches plan their work by counts, so that a seed gives one result. The clock only cuts them short.
+    `seconds` is the search's time limit, and `usual` its default one. Searches plan their work by counts, so
+    that a seed gives one result. The clock only cuts them short.
     """
     return min(max(least, seconds / usual), most)
 
 
 def time_limit_or(default: _Default, time_limit: Quantity | None) -> float | _Default:
-    """The user's time limit in seconds, if they gave one."""
+    """The user's `time_limit` in seconds, or `default` if they gave none."""
     return default if time_limit is None else parse_time(time_limit, "time limit", zero=False)
 
 
 def fits_unfolded(problem: Problem) -> bool:
-    """Whether a schedule that lists every transfer is within the limits, and within the memory."""
+    """Whether a schedule that lists every transfer of `problem` fits `MAX_DELIVERIES` and the memory."""
     return problem.deliveries <= MAX_DELIVERIES and _unfolded_bytes(problem) <= memory_limit()
 
 
 def require_schedulable(problem: Problem) -> None:
-    """Refuse a problem whose transfers cannot all be listed."""
+    """Raise an error if the transfers of `problem` are too many to list, or to hold in memory."""
     what = f"{problem.collective} among {problem.n} ranks"
     if problem.deliveries > MAX_DELIVERIES:
         raise InputError(
@@ -82,4 +83,4 @@ def require_schedulable(problem: Problem) -> None:
 
 
 def _unfolded_bytes(problem: Problem) -> float:
-    return _LEAST_BYTES[problem.pattern.unicast] * problem.deliveries
+    return (_PATH_BYTES if problem.pattern.unicast else _TREE_BYTES) * problem.deliveries

@@ -61,9 +61,9 @@ def _widened(points: np.ndarray) -> np.ndarray:
 
 def _rank_order(network: Network) -> Ints:
     """Indices in `network.ranks`, with ranks that are close in the network close, and a host's in order."""
-    found = levels(network)
-    order = found.order
-    if not len(found.clusters):
+    hierarchy = levels(network)
+    order = hierarchy.order
+    if not len(hierarchy.clusters):
         order = np.argsort(np.argsort(reverse_cuthill_mckee(_graph(network)))[network.ranks])
     ranks = network.ranks[order].tolist()
     first: dict[object, int] = {}

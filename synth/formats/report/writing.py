@@ -98,7 +98,11 @@ def _texts(schedule: Schedule, report: Report) -> dict[str, str]:
         ("link", "links"): len(network.src),
         ("transfer", "transfers"): len(schedule.way),
     }
-    sizes = [f"{count:,} {one if count == 1 else many}" for (one, many), count in counts.items() if count]
+    sizes = [
+        f"{count:,} {singular if count == 1 else plural}"
+        for (singular, plural), count in counts.items()
+        if count
+    ]
     return {
         "title": f"{problem.collective} of {format_size(problem.size)} on {groups}{ranks}",
         "counts": " · ".join(filter(None, [origin.network, *sizes])),

@@ -23,7 +23,7 @@ class Backbones(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem) -> Backbones:
-        """The first is chosen by bandwidth and then by latency, and the second the other way round."""
+        """Choose `fast` by bandwidth and then by latency, and `short` by latency and then by bandwidth."""
         keys = 1 / problem.network.capacity, problem.network.latency
         everything = np.ones(len(keys[0]), bool)
         return cls._make(
@@ -37,7 +37,7 @@ def subnetwork(network: Network, links: Bools) -> Network:
 
 
 def _bottleneck(problem: Problem, links: Bools, key: Floats) -> Bools:
-    """The links up to `_SLACK` times the least key that connects the ranks, as in a bottleneck tree."""
+    """Those `links` whose `key` is at most `_SLACK` times the least limit that still connects the ranks."""
     values = np.unique(key[links])
     if values[-1] <= _SLACK * values[0]:
         return links

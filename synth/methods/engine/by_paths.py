@@ -56,11 +56,11 @@ class PathFormulation:
     def renewed(
         self, plan: PathPlan, prices: Floats, work: float, seed: int
     ) -> tuple[PathFormulation, PathPlan]:
-        """Paths are searched afresh in every pass."""
+        """The formulation and `plan` as they are: paths have no candidate routes to renew."""
         return self, plan
 
     def true_cost(self, plan: PathPlan, counted: float) -> float:
-        """The price table does not count messages here."""
+        """The seconds of `plan`. The price table's figure, `counted`, leaves out the messages' overhead."""
         return self.setting.cost(self.schedule(plan)) if self.setting.problem.costs.overhead else counted
 
     def warm_plan(self, first: PathPlan, old: Schedule, slices: int) -> PathPlan:
@@ -98,7 +98,8 @@ def _routes(src: Ints, dst: Ints, slots: Ints, steps: int) -> tuple[Ints, Ints, 
             now = -1
             for slot in slots[block, slice_no]:
                 if slot >= 0:
-                    links, count, now = links + 1, count + (slot % steps != now), slot % steps
+                    starts_route = slot % steps != now
+                    links, count, now = links + 1, count + starts_route, slot % steps
     route_start, nodes = filled(count + 1, 0, np.int64), np.empty(links + count, np.int32)
     moves, move, end = np.empty((3, count), np.int32), -1, 0
     for block in range(slots.shape[0]):

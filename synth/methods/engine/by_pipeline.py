@@ -18,7 +18,7 @@ from solvers.negotiation.trees import TreePlan
 from solvers.segments import Term
 from synth.methods.engine.by_trees import TreeFormulation
 from synth.methods.engine.formulation import Draft
-from synth.methods.pipelining import Pipeline, pipelined
+from synth.methods.pipelining import PipelineModel, pipelined
 from synth.model.limits import Limits
 from synth.model.schedule import Schedule
 from topologies.support.compiled import Floats
@@ -28,7 +28,7 @@ _DEEP = 15  # segments for each step of the trees, from which a pipeline is deep
 
 @dataclass(frozen=True, eq=False)
 class PipelineFormulation:
-    """The trees of a `TreeFormulation`, repeated for about this many `segments` within the `limits`."""
+    """The plans of `trees`, each repeated for about `segments` segments within the `limits`."""
 
     trees: TreeFormulation
     segments: float
@@ -36,7 +36,7 @@ class PipelineFormulation:
 
     @classmethod
     def of(cls, trees: TreeFormulation, limits: Limits) -> PipelineFormulation | None:
-        """None unless it pays to have more segments than the trees have steps."""
+        """The steady state of `trees`, or None unless over twice as many segments as they have steps pay."""
         setting, first = trees.hops.setting, next(trees.starts())
         terms, problem = setting.proof.terms, setting.problem
         each = first.latencies().max() + problem.costs.busy_seconds(messages=2)
@@ -48,12 +48,12 @@ class PipelineFormulation:
 
     @property
     def is_deep(self) -> bool:
-        """Whether filling it takes so little of the time that it is likely better than timed trees."""
+        """Whether filling the pipeline takes so little of the time that it likely beats timed trees."""
         return self.segments > _DEEP * next(self.trees.starts()).steps
 
     @cached_property
     def resources(self) -> Resources:
-        """Every segment pays the fixed charges again."""
+        """The trees' resources, with latency and overhead multiplied by the segments, which each pay them."""
         once = self.trees.resources
         return once._replace(tiers=once.tiers * self.segments, overhead=once.overhead * self.segments)
 
@@ -74,7 +74,7 @@ class PipelineFormulation:
         return replace(self, trees=trees), plan
 
     def true_cost(self, plan: TreePlan, counted: float) -> float:
-        """With equal segments, as many as balance their latency against filling the pipeline."""
+        """The seconds of a pipeline of `plan` in equal segments, with the best of a few numbers of them."""
         pipeline = self._pipeline(plan)
         counts = {
             min(max(1, round(self.segments * factor)), pipeline.most_segments(self.limits))
@@ -93,7 +93,7 @@ class PipelineFormulation:
     def _schedule(self, plan: TreePlan, sizes: tuple[int, ...]) -> Schedule:
         return pipelined(self.trees.schedule(plan), sizes)
 
-    def _pipeline(self, plan: TreePlan) -> Pipeline:
+    def _pipeline(self, plan: TreePlan) -> PipelineModel:
         setting, resources = self.trees.hops.setting, self.trees.resources
         problem, timed = setting.problem, replace(plan, segments=0)
         table = PriceTable(resources, plan.steps, plan.slices, setting.params)
@@ -116,4 +116,4 @@ class PipelineFormulation:
             if problem.pattern.interchangeable
             else moves
         )
-        return Pipeline(problem, latency, loads, plan.slices, ranges, moves)
+        return PipelineModel(problem, latency, loads, plan.slices, ranges, moves)

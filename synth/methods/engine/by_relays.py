@@ -44,7 +44,10 @@ class RelayFormulation:
         return (RelayPlan.along(trees, self._demands) for trees in self.trees.shallow_starts())
 
     def warm_plan(self, first: RelayPlan, old: Schedule, slices: int) -> RelayPlan:
-        """Each chunk keeps its relays and its steps. The old schedule must be one of this very problem."""
+        """A plan of `slices` slices in which each chunk keeps the relays and steps that it has in `old`.
+
+        `old` must be a schedule of this very problem.
+        """
         table, demands, problem = first.hops, self._demands, old.problem
         n, number = problem.n, problem.group_of * problem.n + problem.position_of
         sender = demands.senders.repeat(np.diff(demands.first))

@@ -14,10 +14,10 @@ from solvers.budget import Budget
 from solvers.negotiation.prices import Resources
 from solvers.steiner import records
 from solvers.steiner.growing import FAR
-from solvers.steiner.negotiate import Priced
+from solvers.steiner.negotiate import PricedTrees
 from solvers.steiner.params import SteinerParams
 from solvers.steiner.plan import SteinerPlan, SteinerSpace
-from solvers.steiner.tables import Demands, Graph
+from solvers.steiner.tables import Graph, SteinerDemands
 from synth.checks.certificate.routes import Arcs, Routes
 from synth.methods.engine.formulation import Draft
 from synth.methods.engine.setting import Setting
@@ -29,7 +29,7 @@ from synth.model.ways import Ways, distinct
 from topologies.support.compiled import Floats, Ints, offsets, spans
 
 _GROWING_SECONDS = 2e-8  # for each end of a demand and each link
-_ROUNDING_LOSS = 0.002  # the most that fewer slices may cost
+_ROUNDING_LOSS = 0.002  # the fraction by which fewer slices may raise the cost
 _MOST_ROUNDED = 2**23  # the size of a plan's records, beyond which building its schedule again takes too long
 
 
@@ -46,12 +46,12 @@ class SteinerFormulation:
         """One block of each kind, and the kind of each block that moves."""
         pattern, moving = self.pattern, self.pattern.moving
         holders, lacking = (distinct(*ends.take(moving))[1] for ends in (pattern.holders, pattern.lacking))
-        keys = (holders.astype(np.int64) * len(moving) + lacking) * 2 + pattern.adds[moving]
+        keys = (holders.astype(np.int64) * len(moving) + lacking) * 2 + np.where(pattern.adds[moving], 1, 0)
         _, first, kind = np.unique(keys, return_index=True, return_inverse=True)
         return moving[first], kind
 
     @cached_property
-    def demands(self) -> Demands:
+    def demands(self) -> SteinerDemands:
         pattern, groups, (examples, kind) = self.pattern, self.setting.problem.groups, self._merged
         sides = [ends.take(examples) for ends in (pattern.holders, pattern.lacking)]
         ends = [groups[:, side.members].ravel() for side in sides]
@@ -59,11 +59,13 @@ class SteinerFormulation:
         first[1] += len(ends[0])
         amount = np.bincount(kind, pattern.lengths[pattern.moving]) / self.setting.block
         adds = np.tile(pattern.adds[examples], len(groups))
-        return Demands(first, np.concatenate(ends).astype(np.int64), adds, np.tile(amount, len(groups)))
+        return SteinerDemands(
+            first, np.concatenate(ends).astype(np.int64), adds, np.tile(amount, len(groups))
+        )
 
     @cached_property
     def _rise(self) -> tuple[float, Ints]:
-        """A unit of latency, and each link's latency in it."""
+        """The seconds between two tiers of latency, and each link's latency in whole multiples of that."""
         latency = self.setting.problem.network.latency
         if not latency.any():
             return 0.0, np.zeros(len(latency), np.int64)
@@ -87,17 +89,17 @@ class SteinerFormulation:
 
     @property
     def _step_time(self) -> float:
-        """Messages are not priced one by one: a step is taken to have a few from its busiest sender."""
+        """A step's fixed seconds besides latency, assuming a few messages from its busiest sender."""
         problem = self.setting.problem
         return problem.costs.step_seconds(0.0, messages=min(problem.n - 1, 4))
 
     @property
     def first_plan_seconds(self) -> float:
-        """About how long it takes to grow one tree for each demand, which no time limit can stop."""
+        """The estimated seconds to grow one tree for each demand, which no time limit can stop."""
         return _GROWING_SECONDS * len(self.demands.ends) * len(self.setting.problem.network.src)
 
     def spaces(self) -> list[SteinerSpace]:
-        """With all routes, and with only the quickest that connect the ranks."""
+        """The space of all routes, and then that of only the quickest routes that connect the ranks."""
         every = self._space(len(self.resources.tiers) - 1)
         quick = (self._space(cap) for cap in range(every.graph.cap) if (self._distances == cap).any())
         return (
@@ -141,11 +143,11 @@ class SteinerFormulation:
         )
 
     def warm_plan(self, space: SteinerSpace, schedule: Schedule) -> SteinerPlan | None:
-        """A plan that follows a valid schedule of this very problem, if its chunks follow trees."""
+        """A plan in `space` that follows a valid `schedule` of this problem, if its chunks follow trees."""
         return plan_like(schedule, space, self._merged[0])
 
-    def drafts(self, plans: Sequence[Priced], budget: Budget) -> Iterator[Draft]:
-        """The cheapest plan, in ever fewer slices while they cost about as much."""
+    def drafts(self, plans: Sequence[PricedTrees], budget: Budget) -> Iterator[Draft]:
+        """The cheapest of the `plans`, in ever fewer slices while they cost about as much."""
         if not plans:
             return
         problem, least, plan = self.setting.problem, math.inf, min(plans, key=lambda priced: priced.cost).plan
@@ -186,7 +188,10 @@ class SteinerFormulation:
 
 
 def _moves(plan: SteinerPlan, start: Ints) -> tuple[Ints, Ways, Moves, Ints]:
-    """Each rank's tree, the table of routes, and each rank's move without chunks and its fork or -1."""
+    """The moves of the trees of `plan` whose records begin at `start`, one for each rank of a tree.
+
+    Returns each move's tree, the table of routes, the moves without their chunks, and each move's fork or -1.
+    """
     space, data = plan.space, plan.forest.records
     tree, row, parent = records.item_rows(data, start, space.room)
     side, item = np.divmod(data[row + records.ITEM], space.room)
@@ -194,7 +199,8 @@ def _moves(plan: SteinerPlan, start: Ints) -> tuple[Ints, Ways, Moves, Ints]:
     ranks = np.flatnonzero(~is_fork)
     fork = np.where(is_fork[parent[ranks]] & (parent[ranks] >= 0), parent[ranks], -1)
     parts = np.stack([row[fork], row[ranks]], axis=1)  # a route is its fork's links, if any, and then its own
-    lengths = data[parts + records.LENGTH] * np.stack([fork >= 0, ranks >= 0], axis=1)
+    lengths = data[parts + records.LENGTH]
+    lengths[fork < 0, 0] = 0
     links, lengths = data[spans(parts.ravel() + records.LINKS, lengths.ravel())], lengths.sum(axis=1)
     inward, link_start = side[ranks], offsets(lengths)
     nodes = np.insert(space.graph.upper[inward.repeat(lengths), links], link_start[1:], item[ranks])

@@ -60,15 +60,13 @@ class TreeFormulation:
 
     @cached_property
     def _packed(self) -> list[TreePlan]:
-        """Trees whose load is balanced, where that of breadth-first trees is far from it."""
+        """Plans whose load is balanced, or none if that of breadth-first trees is nearly so."""
         first, setting, resources = self.first_plan, self.hops.setting, self.resources
         params, seconds = setting.params, resources.seconds[: len(resources.share)]
         if not first or setting.effort < _PACKING_EFFORT:
             return []
-        load, (mean_limit, peak_limit) = (
-            link_loads(first, resources, params) / resources.bandwidth,
-            params.unbalanced,
-        )
+        load = link_loads(first, resources, params) / resources.bandwidth
+        mean_limit, peak_limit = params.unbalanced
         if resources.share @ load < mean_limit and load.max() < peak_limit:
             return []
         slices = math.ceil(params.packing_chunks * (resources.share @ seconds) / resources.bandwidth)
@@ -108,7 +106,7 @@ class TreeFormulation:
         return [Draft(cost, plan.steps, plan.slices, partial(self.schedule, plan))]
 
     def schedule(self, plan: TreePlan) -> Schedule:
-        """Where messages are priced, with the switch trees gathered if that is cheaper."""
+        """The schedule of `plan`. Where messages are priced, switch trees are gathered if that pays."""
         if not self.hops.has_tree_messages:
             return self._assembled(plan)
         plans = gathered(plan, everyone=True), gathered(plan), plan
@@ -183,7 +181,7 @@ def _sampled(setting: Setting, passing: bool, max_steps: float) -> TreeFormulati
 
 
 def _quickest(every: TreeFormulation) -> TreeFormulation:
-    """The routes up to a low latency that still connect the ranks and can reach the bound."""
+    """Those routes of `every`, up to a low latency, that still connect the ranks and can reach the bound."""
     hops, prices = every.hops, every.hops.setting.proof.prices
     (hop, link), quickest = hops.links, np.full(len(prices), np.inf)
     np.minimum.at(quickest, link, hops.latency[hop])
@@ -204,7 +202,10 @@ def _quickest(every: TreeFormulation) -> TreeFormulation:
 
 
 def _packs_as_well(quick: TreeFormulation, every: TreeFormulation) -> bool:
-    """A link can be needed although it has no price, since the bound's prices are one choice among many."""
+    """Whether the `quick` routes can balance the load about as well as `every` route can.
+
+    A link can be needed although it has no price, since the bound's prices are one choice among many.
+    """
     setting = every.hops.setting
     if setting.is_large or setting.problem.pattern.unicast:
         return True

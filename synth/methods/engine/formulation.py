@@ -28,7 +28,10 @@ class Formulation(SearchSpace[PlanT], Protocol[PlanT]):
         """One slice in the fewest steps, or None if the candidate routes do not connect the ranks."""
 
     def warm_plan(self, first: PlanT, old: Schedule, slices: int) -> PlanT:
-        """A plan that follows a schedule from before a failure, as far as the network still allows."""
+        """A plan of `slices` slices that follows the schedule `old`, as far as the network still allows.
+
+        `first` is the `first_plan`, whose routes and blocks it uses.
+        """
 
     def drafts(self, plan: PlanT, cost: float) -> Iterable[Draft]:
-        """The schedules that a plan of this true cost stands for."""
+        """The schedules that `plan` stands for, given its true `cost` in seconds."""

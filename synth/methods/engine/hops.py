@@ -25,7 +25,8 @@ _MAX_TIERS = 8  # into which routes are sorted by their latency
 class Hops:
     """The images of the candidate `routes` into all ranks. They may fork or join in switches if `forking`.
 
-    No route is added whose latency is above `longest`.
+    A route that is added later takes at most `longest` seconds, and passes through ranks of its own group
+    only with `passing`.
     """
 
     setting: Setting
@@ -73,12 +74,13 @@ class Hops:
 
     @cached_property
     def links(self) -> tuple[Ints, Ints]:
-        """The hop and the link of each step along each hop, from its start in the tree to its end."""
+        """The links of all hops, as pairs of a hop and a link, each hop's from its start in the tree."""
         ways = self._unfolded[2]
         lengths = np.diff(ways.route_start) - 1
         hop, at = np.arange(len(lengths)).repeat(lengths), spans(ways.route_start[:-1], lengths)
         backwards, network = self.reduces[hop], self.setting.problem.network
-        return hop, network.find_links(ways.nodes[at + backwards], ways.nodes[at + ~backwards])
+        near, far = ways.nodes[at], ways.nodes[at + 1]
+        return hop, network.find_links(np.where(backwards, far, near), np.where(backwards, near, far))
 
     @cached_property
     def latency(self) -> Floats:
@@ -86,11 +88,12 @@ class Hops:
         return np.bincount(hop, self.setting.problem.network.latency[link]).astype(float)
 
     def within(self, links: Bools) -> Bools:
-        """The hops that take only these links."""
+        """For each hop, whether it takes only the given `links`."""
         hop, link = self.links
         return np.bincount(hop, ~links[link]) == 0
 
     def up_to(self, latency: float) -> Hops:
+        """The hops of the routes that take at most `latency` seconds."""
         routes = np.flatnonzero(
             np.bincount(self.route[self.latency <= latency], minlength=len(self.routes.owner))
         )
@@ -108,16 +111,15 @@ class Hops:
         forks = np.flatnonzero((lengths > 1) & able & self.forking)
         trunk, paying = np.full(len(lengths), -1, np.int32), np.arange(len(lengths))
         stems = 2 * ways.nodes[spans(ways.route_start[forks], lengths[forks])]
-        example, number = distinct(
-            offsets(lengths[forks]), stems + self.reduces[forks].repeat(lengths[forks])
-        )
+        stems[self.reduces[forks].repeat(lengths[forks])] += 1  # hops that reduce have trunks of their own
+        example, number = distinct(offsets(lengths[forks]), stems)
         trunk[forks], paying[forks] = len(lengths) + number, -1
         paying[forks[example]] = len(lengths) + np.arange(len(example))
         return trunk, paying
 
     @cached_property
     def _tiers(self) -> tuple[Floats, Ints]:
-        """A few latencies, and for each hop the least of them that is not below its own."""
+        """The seconds of each tier of latency, and for each hop the lowest tier that covers its own."""
         setting = self.setting
         values = np.unique(self.latency.round(15))
         if not setting.prices_latency(values):
@@ -195,9 +197,9 @@ class Hops:
         return not problem.costs.overhead or self.setting.prices_messages
 
     def renewed(self, hop: Ints, prices: Floats, work: float, seed: int) -> tuple[Hops, Ints]:
-        """Keep a plan's hops and the direct links, and add the routes that are cheapest at these prices.
+        """Keep a plan's `hop`s and the direct links, and add the routes that are cheapest at `prices`.
 
-        Returns the new hops, and the plan's by their new numbers. Nothing changes if it would take more work.
+        Returns the new hops, and `hop` in their numbers. Nothing changes if that would take more than `work`.
         """
         setting, routes, folding = self.setting, self.routes, self.setting.folding
         searches = len(folding.ranks) * setting.params.new_routes[0] * len(setting.problem.network.src)

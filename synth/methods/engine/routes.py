@@ -27,7 +27,7 @@ class CandidateRoutes(NamedTuple):
 
     @classmethod
     def sample(cls, folding: Folding, links: Bools, passing: bool, quota: int, seed: int) -> CandidateRoutes:
-        """About `quota` routes over these links. Only with `passing` do they pass the group's ranks."""
+        """About `quota` routes over `links` into each leader. Only with `passing` do they pass its group."""
         problem, leaders, parts = folding.problem, folding.ranks, []
         network = problem.network if links.all() else subnetwork(problem.network, links)
         for side, reduces in enumerate(sides(folding)):
@@ -69,7 +69,11 @@ class CandidateRoutes(NamedTuple):
     def cheapest(
         cls, folding: Folding, price: Floats, passing: bool, shape: tuple[int, int], seed: int
     ) -> CandidateRoutes:
-        """The cheapest routes at a price for each link: so many rounds, from so many senders each."""
+        """The cheapest routes into each leader, at a `price` for each link.
+
+        `shape` is the number of rounds, and of the senders that each round finds routes from. Only with
+        `passing` may a route pass through the group's ranks.
+        """
         network, leaders, parts = folding.problem.network, folding.ranks, []
         for side, reduces in enumerate(sides(folding)):
             turned = network if reduces else network.reversed()
@@ -86,7 +90,7 @@ class CandidateRoutes(NamedTuple):
         return CandidateRoutes(self.owner[kept], self.ways.select(kept))
 
     def distinct(self, side_size: int) -> Ints:
-        """The first of each distinct route of each side, in order of their owners."""
+        """The index of the first of each distinct route, by owner. Each side has `side_size` owners."""
         start = self.ways.route_start
         tagged = self.ways.nodes * 2 + (self.owner // side_size).repeat(np.diff(start))
         first = distinct(start, tagged)[0]
@@ -94,6 +98,7 @@ class CandidateRoutes(NamedTuple):
 
 
 def sides(folding: Folding) -> list[bool]:
-    """Whether each side of a chunk reduces."""
+    """For each side of a chunk's trees, whether it reduces. An AllReduce broadcasts on side 0."""
     pattern = folding.problem.pattern
-    return [False] * (not pattern.inward) + [True] * pattern.summed
+    reduces = [] if pattern.inward else [False]
+    return [*reduces, True] if pattern.summed else reduces

@@ -12,10 +12,11 @@ from topologies.support.compiled import Ints, offsets, spans
 
 
 def plan_like(schedule: Schedule, space: SteinerSpace, examples: Ints) -> SteinerPlan | None:
-    """A tree for each piece of the demands' blocks `examples`, or None if a demand has none.
+    """A plan in `space` with a tree for each piece that `schedule` moves, or None if a demand has none.
 
-    A sum's root is the rank that adds last. Each route of a switch tree becomes a route of its own. A
-    piece that follows no tree from its root joins another piece.
+    `examples` has one block of each demand, and only their pieces count. A sum's root is the rank that adds
+    last. Each route of a switch tree becomes a route of its own. A piece that follows no tree from its root
+    joins another piece.
     """
     problem, ways, cuts = schedule.problem, schedule.ways, piece_cuts(schedule)
     moves, route = moves_of(schedule).by_route(ways)
@@ -34,7 +35,8 @@ def plan_like(schedule: Schedule, space: SteinerSpace, examples: Ints) -> Steine
     inward, root = step <= last[tree] // nodes, last % nodes
     node, parent = np.where(inward, (sender, receiver), (receiver, sender))
     summed = space.demands.adds[demand]
-    items, parents = ((tree * 2 + inward) * nodes + end for end in (node, parent))
+    side = np.where(inward, 1, 0)
+    items, parents = ((tree * 2 + side) * nodes + end for end in (node, parent))
     holders = space.demands.first[0]
     held = np.arange(len(holders) - 1).repeat(np.diff(holders)) * nodes + space.demands.ends[: holders[-1]]
     is_root, below_root = (

@@ -28,7 +28,10 @@ class KeptMoves(NamedTuple):
 
 
 def warm_trees_like(problem: Problem, first: TreePlan, old: Schedule, slices: int) -> TreePlan:
-    """Each rank keeps its parent and its step where it can."""
+    """A plan like `first` with `slices` slices, where ranks keep their parents and steps from `old`.
+
+    A rank whose parent or route has failed is attached anew.
+    """
     was, sides = old.problem, first.hop.shape[2]
     node = renumbering(was.network, problem.network)
     index = np.full(len(problem.network.ids) + 1, -1)
@@ -39,14 +42,18 @@ def warm_trees_like(problem: Problem, first: TreePlan, old: Schedule, slices: in
     sender, receiver = position[old.ways.senders[moves.route]], position[old.ways.receivers[moves.route]]
     shape = len(first.roots), slices, sides, problem.n + 1  # the last place takes the ranks that failed
     parent, step = np.full(shape, -1, np.int32), np.full(shape, len(old), np.int32)
-    at = (moves.block, moves.slice_no, moves.adds * (sides - 1), np.where(moves.adds, sender, receiver))
+    side = np.where(moves.adds, sides - 1, 0)
+    at = (moves.block, moves.slice_no, side, np.where(moves.adds, sender, receiver))
     parent[at] = np.where(moves.adds, receiver, sender)
     step[at] = np.where(moves.adds, len(old) - 1 - moves.step, moves.step)
     return warm_trees(first, len(old), np.ascontiguousarray(parent[..., :-1]), step[..., :-1])
 
 
 def warm_paths(problem: Problem, first: PathPlan, old: Schedule, slices: int) -> PathPlan:
-    """The paths that are still whole are kept. The others are left for the search to route."""
+    """A plan like `first` with `slices` slices, which keeps the paths of `old` that are still whole.
+
+    The other chunks are left for the search to route.
+    """
     was, demands = old.problem, first.demands
     network, node = problem.network, renumbering(was.network, problem.network)
     sender = np.repeat(demands.senders, np.diff(demands.first))
@@ -80,7 +87,10 @@ def warm_paths(problem: Problem, first: PathPlan, old: Schedule, slices: int) ->
 
 
 def kept_moves(old: Schedule, target: Ints, slices: int) -> KeptMoves:
-    """`target[g, b]` is the plan's block for block b of the old group g, or -1. Moves keep their order."""
+    """The moves of `old`, in their order, for an even sample of `slices` of its slices.
+
+    `target[g, b]` is the plan's block for block b of the old group g, or -1 to leave it out.
+    """
     new_slice = np.full(old.slices, -1)
     new_slice[(2 * np.arange(slices) + 1) * old.slices // (2 * slices)] = np.arange(slices)
     moves = moves_of(old).cut_every(1)

@@ -78,8 +78,10 @@ class _Side:
         """Each move is taken to the leader of its sender's orbit."""
         problem, group = self.plan.problem, self.group
         owned = list(self._chunks())
-        balance(self.graph, 1 / group.orbit_capacity, [one for _, one, _ in owned], _PASSES, _WORK)
-        columns = zip(*(self._routes(*one) for one in owned), strict=True)
+        balance(self.graph, 1 / group.orbit_capacity, [chunks for _, chunks, _ in owned], _PASSES, _WORK)
+        columns = zip(
+            *(self._routes(leader, chunks, slices) for leader, chunks, slices in owned), strict=True
+        )
         lengths, nodes, step, owner, wanter, number = map(np.concatenate, columns)
         route_start = offsets(lengths)
         sender = nodes[route_start[:-1]]
