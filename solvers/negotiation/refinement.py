@@ -156,7 +156,7 @@ class Refinement(Generic[PlanT]):
         while not self._is_over and target.excess(best.cost, best.fixed) > target.tolerance * target.bound:
             (space, priced), left = outcome, target.work - self.work
             if target.enough:  # a large search is in a hurry, so its iterations grow only gradually
-                left = min(left, max(4 * self.work, params.draft_work))
+                left = min(left, max(self.work * len(self.history) ** 2, params.draft_work / 2))
             fewer, more = self._next_steps(priced)
             fewer = max(fewer, min(too_few + 1, priced.plan.steps - 1))
             renewal = min(priced.work + 1e7, left / 4)
@@ -231,6 +231,8 @@ class Refinement(Generic[PlanT]):
         target = self.target
         is_trivial = passes * rivals[-1][1].pass_work() < params.trivial_work
         goal = target.bound * (1 + 1e-9) if is_trivial else target.goal
+        if self.history:  # only the first iteration of a search in a hurry goes on past `enough`
+            goal = max(goal, target.enough)
 
         def negotiated(task: tuple[SearchSpace[PlanT], PlanT, int]) -> Outcome[PlanT]:
             space, plan, seed = task

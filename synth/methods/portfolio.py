@@ -19,7 +19,7 @@ from synth.methods.runtimes import Capabilities, RuntimeRules
 from synth.model.cost import cost
 from synth.model.errors import OutOfTime
 from synth.model.layout import contiguous
-from synth.model.limits import Limits
+from synth.model.limits import Limits, finishing_seconds
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 from topologies.support.units import format_time
@@ -46,7 +46,11 @@ class Options:
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A schedule that has a `cost` in seconds, and is built only if it is needed."""
+    """A schedule that has a `cost` in seconds, and is built only if it is needed.
+
+    A simpler schedule may be preferred to a slightly cheaper one, unless that `is_ceiling`: the user is shown
+    its cost, or can get it by another command.
+    """
 
     method: str
     cost: float
@@ -54,14 +58,23 @@ class Candidate:
     slices: int
     build: Callable[[], Schedule]
     folded: bool = False
+    is_ceiling: bool = False
 
     @classmethod
-    def of(cls, method: str, schedule: Schedule) -> Candidate:
-        return cls(method, cost(schedule), len(schedule), schedule.slices, lambda: schedule, schedule.folded)
+    def of(cls, method: str, schedule: Schedule, *, is_ceiling: bool = False) -> Candidate:
+        shape = len(schedule), schedule.slices
+        return cls(method, cost(schedule), *shape, lambda: schedule, schedule.folded, is_ceiling)
 
     @classmethod
     def priced(cls, algorithm: Baseline) -> Candidate:
-        return cls(algorithm.name, algorithm.cost, algorithm.steps, algorithm.slices, algorithm.build)
+        return cls(
+            algorithm.name,
+            algorithm.cost,
+            algorithm.steps,
+            algorithm.slices,
+            algorithm.build,
+            is_ceiling=True,
+        )
 
 
 class Stage(NamedTuple):
@@ -94,7 +107,7 @@ class Portfolio:
     best: Candidate | None = None
     reports: list[StageReport] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    _out_of_memory: MemoryError | None = None
+    out_of_memory: MemoryError | None = None
 
     @classmethod
     def of(cls, problem: Problem, options: Options, budget: Budget, rival: float | None = None) -> Portfolio:
@@ -128,14 +141,18 @@ class Portfolio:
         return min(self.cost, self.rival or math.inf) <= self.proof.value * (1 + tolerance(self.problem))
 
     def run(self, stages: Iterable[Stage], budget: Budget) -> None:
-        """Run each of the `stages` that applies, in turn. One that runs out of memory is given up."""
+        """Run each of the `stages` that applies, in turn. One that runs out of memory is given up.
+
+        Enough of the `budget` is left to build and verify the best schedule.
+        """
         for stage in stages:
             if not stage.applies(self):
                 continue
+            finishing = finishing_seconds(self.problem) if self.best and not self.best.folded else 0.0
             try:
-                self.offer(stage.run(self, budget.share(stage.share)))
+                self.offer(stage.run(self, budget.less(finishing).share(stage.share)))
             except MemoryError as error:
-                self._out_of_memory = error.with_traceback(None)
+                self.out_of_memory = error.with_traceback(None)
                 self.notes.append(f"the stage '{stage.name}' did not fit in memory, and was left out")
             if not any(report.name.startswith(f"{stage.name}: ") for report in self.reports):
                 self.report(stage.name)  # one that has parts reports those instead
@@ -157,6 +174,8 @@ class Portfolio:
 
     def simplest(self) -> tuple[str, Schedule]:
         """The method and the schedule of the simplest of the cheapest candidates, not yet verified."""
+        if not self.candidates:
+            raise self._failure()
         chosen, schedule = _simplest(self._near_best(self.candidates))
         return chosen.method, schedule
 
@@ -173,7 +192,7 @@ class Portfolio:
                 chosen, schedule = _simplest(near)
                 result = verified(schedule, chosen.method, self.proof, baselines)
             except MemoryError as error:
-                self._out_of_memory = error.with_traceback(None)
+                self.out_of_memory = error.with_traceback(None)
                 baselines.pop(chosen.method, None)
                 self.notes.append(
                     f"{chosen.method} would cost {format_time(chosen.cost)}, but does not fit in memory"
@@ -188,7 +207,11 @@ class Portfolio:
                     return replace(result, stages=tuple(self.reports), notes=tuple(self.notes))
                 left.append(Candidate.of(chosen.method, schedule))  # its price was too low: compare again
             left.remove(chosen)
-        raise self._out_of_memory or OutOfTime(
+        raise self._failure()
+
+    def _failure(self) -> Exception:
+        """Why there is no schedule."""
+        return self.out_of_memory or OutOfTime(
             f"no schedule was found{self.limits}, and none was proved impossible"
         )
 
@@ -200,15 +223,14 @@ class Portfolio:
             elif candidate.cost <= self.cost * (1 + PARAMS.simpler):
                 sent = self.runtime.conformed(candidate.build())
                 if sent is not None:
-                    yield Candidate.of(candidate.method, sent)
+                    yield Candidate.of(candidate.method, sent, is_ceiling=candidate.is_ceiling)
 
     def _near_best(self, candidates: list[Candidate]) -> list[Candidate]:
-        """Those that cost little more than the best and no more than a textbook algorithm, smallest first.
+        """Those that cost little more than the best and no more than any ceiling, smallest first.
 
         Of those that are too large to build for a comparison, at most one is kept.
         """
-        names = {entry.name for entry in self.textbook}
-        most = min(c.cost if c.method in names else c.cost * (1 + PARAMS.simpler) for c in candidates)
+        most = min(c.cost if c.is_ceiling else c.cost * (1 + PARAMS.simpler) for c in candidates)
         near = [candidate for candidate in candidates if candidate.cost <= most * _ROUNDING]
         near.sort(key=lambda candidate: (not candidate.folded, candidate.steps * candidate.slices))
         most_slices = _COMPARED_CHUNKS // max(self.problem.deliveries, 1)

@@ -1,5 +1,6 @@
 """A verified schedule, with what is known of how good it is."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -100,5 +101,8 @@ def verified(schedule: Schedule, method: str, proof: Bound, baselines: Mapping[s
     verdict = check(schedule)
     if verdict.cost is None:
         raise InvalidCandidate(verdict.reason)
-    costs = {name: verdict.cost if name == method else cost for name, cost in baselines.items()}
+    # An algorithm that was priced without being built may differ from the verifier's cost in the last digit.
+    costs = {
+        name: verdict.cost if math.isclose(cost, verdict.cost) else cost for name, cost in baselines.items()
+    }
     return Result(schedule, verdict.cost, method, proof, costs)

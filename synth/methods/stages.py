@@ -22,7 +22,7 @@ from synth.methods.rewrites.catalog import (
 )
 from synth.model.collective import Collective
 from synth.model.folded import FOLDABLE
-from synth.model.limits import Limits, finishing_seconds, fits_unfolded
+from synth.model.limits import Limits, fits_unfolded
 from synth.model.problem import Problem
 from synth.model.schedule import Schedule
 
@@ -35,9 +35,8 @@ _MINOR_EFFORT = 0.2  # for a phase that is a small part of a schedule's cost
 
 
 def search(portfolio: Portfolio, budget: Budget) -> None:
-    """Run the stages, and leave enough of the `budget` to build and verify the best schedule."""
-    finishing = 0.0 if _folds(portfolio) else finishing_seconds(portfolio.problem)
-    portfolio.run(STAGES, budget.less(finishing))
+    """Run all stages on the `portfolio`, within the `budget`."""
+    portfolio.run(STAGES, budget)
 
 
 def wants_folding(problem: Problem, options: Options) -> bool:
@@ -72,7 +71,10 @@ def _rewritten(
         search(inner, budget.within(budget.remaining))
         if inner.best:
             method, schedule = inner.simplest()
-            yield from (Candidate.of(method, original) for original in rewrite.back(schedule))
+            if method != "engine" and inner.problem.collective != portfolio.problem.collective:
+                method += f" {inner.problem.collective}"  # not the problem's own algorithm of that name
+            for original in rewrite.back(schedule):
+                yield Candidate.of(method, original, is_ceiling=True)
 
 
 def _folds(portfolio: Portfolio) -> bool:
@@ -110,9 +112,9 @@ def _is_short_list(portfolio: Portfolio) -> bool:
     return _is_list(portfolio) and portfolio.problem.n < _MANY_RANKS
 
 
-def _is_short_list_or_reduce(portfolio: Portfolio) -> bool:
-    is_reduce = portfolio.problem.collective is Collective.REDUCE
-    return _is_short_list(portfolio) or (is_reduce and _is_open(portfolio))
+def _may_be_contained(portfolio: Portfolio) -> bool:
+    is_partial = portfolio.problem.collective in (Collective.REDUCE, Collective.ALLTOALLV)
+    return _is_short_list(portfolio) or (is_partial and _is_open(portfolio))
 
 
 def _suits_engine(portfolio: Portfolio) -> bool:
@@ -169,7 +171,7 @@ STAGES = (
     Stage("engine", _leaves_all_to_engine, 0.8, engine),
     Stage("engine", _shares_with_exact, 0.45, partial(engine, effort=0.5)),
     Stage("any pipeline", _needs_pipeline, 0.5, pipelined),
-    Stage("containing", _is_short_list_or_reduce, 0.8, partial(_rewritten, as_containing)),
+    Stage("containing", _may_be_contained, 0.8, partial(_rewritten, as_containing)),
     Stage("even shards", _is_short_list, 0.8, partial(_rewritten, with_even_shards)),
     Stage("backbone", _has_slow_links, 0.6, partial(_rewritten, on_backbone, loss=_SHORTCUT_LOSS)),
     Stage("link prices", _has_schedule, 0.3, partial(link_prices, effort=0.5)),

@@ -144,12 +144,12 @@ def _searched(problem: Problem, options: Options, budget: Budget, known: Sequenc
     portfolio, method = Portfolio.of(problem, options, budget), options.method
     portfolio.offer(known)
     search(portfolio, budget)
-    if portfolio.best is None:
+    if portfolio.best is None and portfolio.out_of_memory is None:
         if options.folded:
             needs = f"one of {', '.join(FOLDABLE)}, and few orbits of ranks under symmetry"
             raise InputError(f"no folded schedule was found{options.limits}: it takes {needs}")
         require_schedulable(problem)
-        if method not in (None, "engine") and not portfolio.notes:
+        if method not in (None, "engine"):
             raise InputError(f"method: {method} cannot do this {problem.collective}{portfolio.limits}")
     result = portfolio.result()
     if method == PIPELINED + result.method:

@@ -98,18 +98,25 @@ def containing(problem: Problem) -> Iterator[Equivalent]:
     """Built-in collectives that move all that `problem` does, and more.
 
     In them all ranks contribute to a sum, all want a block that several do, and every shard is as large as
-    the largest. They run among the ranks that the blocks name, and among the whole group. A Reduce is
-    contained in an AllReduce, which can share the additions out evenly.
+    the largest. They run among the ranks that the blocks name, and among the whole group. An AlltoAllv is
+    contained in an AlltoAll, and a Reduce in an AllReduce, which can share the additions out evenly.
     """
     if problem.collective is Collective.REDUCE and problem.costs.gamma and problem.n <= _MOST_SHARING:
         whole = Pattern(Collective.ALLREDUCE, problem.n, problem.size)
         only_block = np.zeros(1, np.int64)
         options = [_Match(whole, only_block, problem.n).of(problem, problem.groups, only_block)]
+    elif problem.sizes is not None:
+        apart = np.where(np.eye(problem.n, dtype=bool), 0, problem.sizes).ravel()
+        whole, sent = (
+            Pattern(Collective.ALLTOALL, problem.n, float(apart.max() * problem.n)),
+            np.flatnonzero(apart),
+        )
+        options = [_Match(whole, sent).of(problem, problem.groups, sent)]
     elif problem.listed and len(moving := problem.listed.moving):
         pattern, options = problem.listed.take(moving), []
         named = np.flatnonzero(pattern.takes_part)
         for positions in [named] if len(named) == problem.n else [named, np.arange(problem.n)]:
-            if match := _widened(pattern.among([pattern.ranks[p] for p in positions])):
+            for match in filter(None, _widened(pattern.among([pattern.ranks[p] for p in positions]))):
                 options.append(match.of(problem, problem.groups[:, positions], moving))
     else:
         return
@@ -173,7 +180,7 @@ def _match(pattern: BlockPattern, shard_size: _ShardSize | None = None) -> _Matc
         if to_all and (match := _gathering(pattern, holders.first, shard_size)):
             return match
         if (lacking.counts == 1).all():
-            return _exchange(pattern)
+            return _exchange(pattern, holders.first)
     elif pattern.sums.all() and (holders.counts == n).all():
         if (lacking.counts == 1).all():
             return _gathering(pattern, lacking.first, shard_size)
@@ -182,15 +189,17 @@ def _match(pattern: BlockPattern, shard_size: _ShardSize | None = None) -> _Matc
     return None
 
 
-def _widened(pattern: BlockPattern) -> _Match | None:
-    """The least built-in collective that contains `pattern`, if that has only sums or none."""
+def _widened(pattern: BlockPattern) -> Iterator[_Match | None]:
+    """The least built-in collectives that contain `pattern`, in which a plain block may be a sum of one."""
     holders, lacking = pattern.holders, pattern.lacking
-    if not pattern.adds.any():
-        in_turn = holders.start[:-1] + np.arange(len(pattern)) % holders.counts
-        return _gathering(pattern, holders.members[in_turn], np.max)
-    if not pattern.sums.all():
-        return None
-    return _gathering(pattern, lacking.first, np.max) if (lacking.counts == 1).all() else _all_reduce(pattern)
+    has_one_receiver = (lacking.counts == 1).all()
+    if pattern.adds.any():
+        yield _gathering(pattern, lacking.first, np.max) if has_one_receiver else _all_reduce(pattern)
+        return
+    sender = holders.members[holders.start[:-1] + np.arange(len(pattern)) % holders.counts]  # they take turns
+    if has_one_receiver:
+        yield _exchange(pattern, sender)
+    yield _gathering(pattern, sender, np.max)
 
 
 def _gathering(pattern: BlockPattern, owner: Ints, shard_size: _ShardSize | None) -> _Match | None:
@@ -206,9 +215,10 @@ def _gathering(pattern: BlockPattern, owner: Ints, shard_size: _ShardSize | None
     return _Match(Pattern(even, n, float((shard_size or np.mean)(owned) * n)), owner)
 
 
-def _exchange(pattern: BlockPattern) -> _Match:
+def _exchange(pattern: BlockPattern, sender: Ints) -> _Match:
+    """The AlltoAll or AlltoAllv in which each block goes from its `sender` to the one rank that lacks it."""
     n = pattern.n
-    block = pattern.holders.first * n + pattern.lacking.first
+    block = sender * n + pattern.lacking.first
     sizes = np.bincount(block, pattern.lengths, n * n).reshape(n, n).astype(float)
     if _equal(apart := sizes[~np.eye(n, dtype=bool)]):
         return _Match(Pattern(Collective.ALLTOALL, n, float(apart.min() * n)), block)

@@ -20,7 +20,7 @@ from synth.model.resharding import Resharding
 from topologies.network import Network
 from topologies.support.fields import require_whole
 from topologies.support.files import FilePath
-from topologies.support.units import Quantity
+from topologies.support.units import Quantity, format_time
 
 GATHER_FIRST = "gather-first"
 
@@ -61,11 +61,17 @@ def compare_resharding(
     seconds = time_limit_or(usual, time_limit)
     budget = Budget(seconds, progress)
 
-    gather_first, known = _gather_first(problem, resharding, budget.within(budget.remaining / 4), seed)
+    try:
+        gather_first, known = _gather_first(problem, resharding, budget.within(budget.remaining / 4), seed)
+    except MemoryError:
+        gather_first, known = math.inf, []
     result = solve(problem, budget, seed=seed, effort=effort(seconds, usual), known=known)
     others = {name: seconds for name, seconds in result.baselines.items() if name == "direct"}
     if known or result.cost <= gather_first < math.inf:
         others[GATHER_FIRST] = gather_first
+    elif gather_first < result.cost:
+        note = f"{GATHER_FIRST} would cost {format_time(gather_first)}, but is too large to build"
+        result = replace(result, notes=(*result.notes, note))
     return result, others
 
 
@@ -79,7 +85,7 @@ def _gather_first(
     gathered = solve(gathering, budget, seed=seed, effort=_GATHERING_EFFORT)
     if len(resharding) * gathering.n <= _MOST_GATHERED:
         schedule = gathered_first(problem, gathered.schedule)
-        known = [] if schedule is None else [Candidate.of(GATHER_FIRST, schedule)]
+        known = [] if schedule is None else [Candidate.of(GATHER_FIRST, schedule, is_ceiling=True)]
         return known[0].cost if known else math.inf, known
     ranks = [problem.network.ids[node] for node in problem.groups[0]]
     second = resharding.gathering_first()[1].among(ranks)

@@ -47,9 +47,14 @@ def pruned(schedule: Schedule) -> Iterator[Schedule]:
 
     holds, kept = _cells(problem, pattern.holders, block), np.ones(len(route), bool)
     is_replica = holds[target] & ~pattern.adds[block[piece]]
+    was_addition = moves.reduces
+    if was_addition.any():  # a plain block is summed as one holder's value and nothing, so it is only copied
+        is_first = pattern.holders.members == pattern.holders.first[pattern.holders.block]
+        holds = _cells(problem, pattern.holders.only(is_first | pattern.adds[pattern.holders.block]), block)
+        moves = moves._replace(reduces=was_addition & pattern.adds[block[piece]])
     for step in steps:
         empty = step[~holds[source[step]]]
-        if (holds[target[empty]] & ~moves.reduces[empty]).any():
+        if (holds[target[empty]] & ~was_addition[empty]).any():
             return  # that copy would have cleared the receiver's own value
         kept[empty] = False
         holds[target[step[kept[step]]]] = True

@@ -68,6 +68,27 @@ def test_with_nothing_that_fits_the_answer_is_out_of_memory(monkeypatch):
         synth.synthesize(load("dgx1"), "allgather")
 
 
+def test_a_folded_schedule_that_does_not_fit_is_no_bad_input(monkeypatch):
+    monkeypatch.setattr(catalog, "folded_schedule", out_of_memory)
+    with pytest.raises(MemoryError):
+        synth.synthesize(load("ring:6"), "allgather", folded=True)
+
+
+def test_a_rewrite_that_runs_out_of_memory_loses_no_schedule(monkeypatch):
+    def failing(function):
+        def for_lending(subject, *more, **named):
+            is_lending = getattr(subject, "problem", subject).pattern.unicast
+            return (out_of_memory if is_lending else function)(subject, *more, **named)
+
+        return for_lending
+
+    for name in "baselines", "run_engine":
+        monkeypatch.setattr(catalog, name, failing(getattr(catalog, name)))
+    sizes = np.array([1, 3, 2, 1, 4, 1, 2, 2]) * 1e6
+    result = solve(pose(load("dgx1"), "allgatherv", sizes=sizes, overhead="5us"), Budget(), effort=0.002)
+    assert result.notes == ("the stage 'even shards' did not fit in memory, and was left out",)
+
+
 def test_a_candidate_that_was_priced_too_low_does_not_displace_a_cheaper_one():
     portfolio = Portfolio.of(pose(load("switch:8"), "allgather", size="1KB"), Options(), Budget())
     portfolio.offer(catalog.textbook(portfolio, Budget()))

@@ -33,18 +33,23 @@ def require_valid(schedule):
 
 
 @settings(max_examples=25)
-@given(SPECS, st.booleans(), st.integers(0, 999))
+@given(SPECS, st.sampled_from([True, False, None]), st.integers(0, 999))
 def test_a_containing_schedule_is_cut_down_to_a_valid_one_that_costs_no_more(spec, summed, seed):
     network = load(spec)
-    blocks = pattern(block._replace(sum=summed) for block in random_pattern(rank_ids(network), seed, 3))
+    blocks = random_pattern(rank_ids(network), seed, 3)
+    if summed is not None:  # else sums and plain blocks are mixed
+        blocks = pattern(block._replace(sum=summed) for block in blocks)
     problem = pose(network, blocks, overhead="1us")
     for rewrite in as_containing(problem, None):
         algorithms = baselines(rewrite.problem, Budget())
-        for whole in brief(rewrite.problem).schedule, random.Random(seed).choice(algorithms).build():
+        for whole in (
+            solve(rewrite.problem, Budget(0), method="engine").schedule,
+            random.Random(seed).choice(algorithms).build(),
+        ):
             schedules = list(rewrite.back(whole))
             for schedule in schedules:
                 require_valid(schedule)
-            if not (summed and network.reduces.any()):  # trees with other senders are other messages
+            if summed is False or not network.reduces.any():  # trees with other senders are other messages
                 assert min(map(cost, schedules)) <= cost(whole) * (1 + 1e-9)
 
 
@@ -66,10 +71,30 @@ def test_a_pattern_costs_no_more_than_the_collective_that_contains_it(name):
     assert part.cost <= whole.cost * (1 + 1e-9)
 
 
+PAIRS = [(a, b) for a in RANKS[:8] for b in RANKS[:8] if a != b]
+
+
+def on_a_cube(job, size):
+    return brief(pose(load("hypercube:3"), job, size=size, profile="nccl")).cost
+
+
+@pytest.mark.parametrize("first", [[], [Block(1e6, ["r0", "r5"], ["r1"])]])
+def test_nor_does_a_part_of_an_exchange(first):
+    blocks = pattern([*first, *(Block(1e6, [a], [b]) for a, b in PAIRS[1:])])
+    assert on_a_cube(blocks, 8e6) <= on_a_cube("alltoall", 8e6) * (1 + 1e-9)
+
+
+def test_a_plain_block_beside_a_sum_adds_only_its_own_messages_to_the_allreduce():
+    ranks = RANKS[:8]
+    blocks = pattern([Block(1e7 - 1e3, ranks, ranks, sum=True), Block(1e3, ranks[:2], ranks)])
+    assert on_a_cube(blocks, 1e7) <= on_a_cube("allreduce", 1e7) + 10e-6
+
+
 @pytest.mark.parametrize(("ranks", "milliseconds"), [(2, 70), (3, 80), (4, 85)])
 def test_the_ranks_of_a_reduce_share_its_additions(ranks, milliseconds):
     result = synth.synthesize(load(f"fullmesh:{ranks}"), "reduce", size="1GB", gamma="100ps", root=1)
     assert result.cost <= 1.001e-3 * milliseconds
+    assert result.baselines["direct"] > 1.5 * result.cost
     last = list(result.schedule.transfers(result.steps - 1))
     assert {route[-1] for transfer in last for route in transfer.routes} == {"r1"}
 
