@@ -75,7 +75,7 @@ class Budget:
         return not self.allows(0.0)
 
     def allows(self, seconds: float) -> bool:
-        """Whether more than so many seconds are left."""
+        """Whether more than these `seconds` are left."""
         if not (enough := self.remaining > seconds):
             self.cut()
         return enough
@@ -87,7 +87,7 @@ class Budget:
             self._whole.cut()
 
     def within(self, seconds: float, progress: Progress | None = None) -> Budget:
-        """A part of at most so many seconds, which tells only `progress` of its work."""
+        """A part of at most these `seconds`, which tells only `progress` of its work."""
         part = Budget(min(seconds, self.remaining), progress)
         part._whole = self
         return part
@@ -97,7 +97,7 @@ class Budget:
         return self.within(self.remaining * fraction, self._progress)
 
     def less(self, seconds: float) -> Budget:
-        """A part that leaves so many seconds for what comes after it."""
+        """A part that leaves these `seconds` for what comes after it."""
         return self.within(self.remaining - seconds, self._progress)
 
     def report(self, text: str) -> None:

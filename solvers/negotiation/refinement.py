@@ -35,7 +35,7 @@ class SearchSpace(Protocol[PlanT]):
     def resources(self) -> Resources: ...
 
     def true_cost(self, plan: PlanT, counted: float) -> float:
-        """The seconds of `plan`, for which the price table has `counted` so many."""
+        """The seconds that `plan` costs. `counted` is what the price table makes of it, which may be rough."""
 
     def renewed(self, plan: PlanT, prices: Floats, work: float, seed: int) -> tuple[Self, PlanT]:
         """`plan` among routes that are cheap at these link `prices`, if that takes no more than `work`."""

@@ -14,7 +14,7 @@ from solvers.cpsat import solve_within
 from topologies.support.compiled import Floats, Ints
 
 _MOST_CHOICES = 20_000  # of a table and a rank; above this the greedy plan stands
-_WORK = 0.5, 1.5  # in CP-SAT's deterministic seconds: a second for every so many choices, within these limits
+_WORK = 0.5, 1.5  # in CP-SAT's deterministic seconds: the least and the most
 _CHOICES_A_SECOND = 400
 _UNITS = 10**6
 
