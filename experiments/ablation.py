@@ -82,8 +82,8 @@ def switches() -> dict[str, AbstractContextManager[object]]:
     without: dict[str, AbstractContextManager[object]] = {
         name: patch.dict(vars(PARAMS), {name: value}) for name, value in neutral.items()
     }
-    for name, value in {"fresh": 0.0, "lifted": 0.0, "charge_scale": 0.0, "polish_point": 0.0}.items():
-        without[f"Steiner {name}"] = patch.dict(vars(STEINER_PARAMS), {name: value})
+    for name in ("fresh", "charge_scale"):
+        without[f"Steiner {name}"] = patch.dict(vars(STEINER_PARAMS), {name: 0.0})
     for module in stages, engine_stages:
         for name in dict.fromkeys(stage.name for stage in module.STAGES):
             others = tuple(stage for stage in module.STAGES if stage.name != name)

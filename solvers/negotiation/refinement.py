@@ -35,7 +35,7 @@ class SearchSpace(Protocol[PlanT]):
     def resources(self) -> Resources: ...
 
     def true_cost(self, plan: PlanT, counted: float) -> float:
-        """The seconds that `plan` costs. `counted` is what the price table makes of it, which may be rough."""
+        """The seconds that `plan` costs. `counted` is the price table's figure, which may be rough."""
 
     def renewed(self, plan: PlanT, prices: Floats, work: float, seed: int) -> tuple[Self, PlanT]:
         """`plan` among routes that are cheap at these link `prices`, if that takes no more than `work`."""
@@ -142,9 +142,10 @@ class Refinement(Generic[PlanT]):
     def _is_over(self) -> bool:
         """Whether the best plan is good enough, or too far behind the best schedule to catch up."""
         target = self.target
-        if len(self.history) >= 3:
+        if len(self.history) >= 2:
             projected = self.cost - (self.history[-2] - self.cost)
-            if projected > self.params.rival * target.below:
+            margin = self.params.rival ** (3 if len(self.history) == 2 else 1)  # one gain says little
+            if projected > margin * target.below:
                 return True
         return self.cost <= max(target.goal, target.enough)
 

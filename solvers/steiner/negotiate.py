@@ -68,14 +68,12 @@ class SteinerSearch:
                 drafts.append(self._deepened(first, self._left * part, self.budget.share(part)))
         if drafts and not self._over:
             best = min(drafts, key=_cost)
-            self._shortened(
-                self._negotiated(best, params.final_passes, self._left, self.budget, params.polish_point)
-            )
+            self._shortened(self._negotiated(best, params.final_passes, self._left, self.budget))
 
     def repair(self, plan: SteinerPlan) -> None:
         """Polish a plan that was good before its network changed."""
         start = PricedTrees(plan.resliced(self.target.max_slices), math.inf, 0.0)
-        self._negotiated(start, self.params.final_passes, self._left, self.budget, self.params.polish_point)
+        self._negotiated(start, self.params.final_passes, self._left, self.budget)
 
     def _shortened(self, best: PricedTrees) -> None:
         """Start afresh with a step fewer than `best`, for as long as a step's latency is most of the loss."""
@@ -135,7 +133,7 @@ class SteinerSearch:
         table.arrays.base_cost[:rows] = table.weight
         table.arrays.base_cost[rows:] = self.resources.tiers / table.unit / space.demands.amount.sum()
         tables, offers = scratch(space.graph, steps), np.ones(len(space.ends), np.int64)
-        first = plan.rerouted(table.arrays, tables, offers, Rates(1.0, 0.0, 1e-3), self.seeds)
+        first = plan.rerouted(table.arrays, tables, offers, Rates(1.0, 1e-3), self.seeds)
         self.work += _work(tables[0])
         if first is None:
             return None
@@ -143,13 +141,10 @@ class SteinerSearch:
         self.kept.append(PricedTrees(first, table.busy() + fixed, fixed))
         return self.kept[-1]
 
-    def _negotiated(
-        self, start: PricedTrees, passes: int, work: float, budget: Budget, begin: float = 0.0
-    ) -> PricedTrees:
+    def _negotiated(self, start: PricedTrees, passes: int, work: float, budget: Budget) -> PricedTrees:
         """The cheapest plan within `passes` passes from `start`, or fewer if `work` or `budget` runs out.
 
-        Over the passes the prices stiffen and latency is shared less. `begin`, from 0 to 1, is how far along
-        that ramp the first pass is.
+        Over the passes the prices stiffen and latency is shared less.
         """
         params, plan, steps = self.params, start.plan, start.plan.steps
         table, part = self._table(steps), min(1.0, 2e4 / plan.space.ends.sum())
@@ -157,14 +152,12 @@ class SteinerSearch:
         table.initialize(start.multipliers)
         tables, fixed = scratch(plan.space.graph, steps), float(plan.latencies().sum())
         best, spent, seconds = PricedTrees(plan, table.busy() + fixed, fixed), 0.0, budget.remaining
-        rates = Rates(params.fresh, params.lifted, float(table.arrays.base_cost[: table.links].min()))
+        rates = Rates(params.fresh, float(table.arrays.base_cost[: table.links].min()))
         for number in range(passes):
             hurry = 1 - budget.remaining / seconds if 0 < seconds < math.inf else 0.0
             if spent >= work or best.cost <= self.target.goal or budget.expired:
                 break
-            ramp = begin + (1 - begin) * max(
-                number / (passes - 1), spent / work, hurry if hurry > 0.6 else 0.0
-            )
+            ramp = max(number / (passes - 1), spent / work, hurry if hurry > 0.6 else 0.0)
             slope, rate, sharing = (
                 a * (b / a) ** ramp for a, b in (params.slope, params.rate, params.sharing)
             )

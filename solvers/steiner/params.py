@@ -27,16 +27,12 @@ class SteinerParams:
     """New trees per pass, divided among the demands by size, on top of one for each demand."""
     fresh: float = 0.3
     """The chance that a new tree is grown from nothing, and not made from an old one."""
-    lifted: float = 0.02
-    """The fraction of an old tree's load that is left out of the prices while its rival is built."""
 
     # Iterations.
     draft_passes: int = 30
     """Passes for an iteration that others will follow."""
     final_passes: int = 150
     """The most passes of the last iteration."""
-    polish_point: float = 0.3
-    """Where the last iteration begins on the ramp from the first pass's prices (0) to the last's (1)."""
     least_passes: int = 20
     """The fewest passes of an iteration. If work is short, each offers trees to only some of the demands."""
     large: float = 4e6

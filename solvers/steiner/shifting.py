@@ -27,10 +27,9 @@ class Forest(NamedTuple):
 
 
 class Rates(NamedTuple):
-    """`fresh` and `lifted` are those of `SteinerParams`, and `noise` is the random cost that breaks ties."""
+    """`fresh` is that of `SteinerParams`, and `noise` is the random cost that breaks ties."""
 
     fresh: float
-    lifted: float
     noise: float
 
 
@@ -169,7 +168,9 @@ def reroute(
             source, passed = trees, int(chance * chance * slices)  # most often an expensive one
             while source > first and passed >= 0:
                 source, passed = source - 1, passed - weight[source - 1]
-            lifted = 0.0 if trees == first else amount * max(1.0, rates.lifted * weight[source])
+            lifted = (
+                0.0 if trees == first else amount
+            )  # one slice of the old tree leaves the prices meanwhile
             state, chance = next_random(state)
             fresh, root = trees == first or chance < rates.fresh, roots[d]
             if trees > first:
