@@ -8,8 +8,9 @@ class EngineParams:
     """Work is counted, so that a seed gives one result. Its unit is about a nanosecond of one core."""
 
     # Prices. A resource's depth is the number of chunks that it carries in a typical step.
-    slope: float = 1.9
-    """The fraction by which one more chunk raises a price, times the depth (at last its square root)."""
+    slope: tuple[float, float] = (2.5, 1.4)
+    """The fraction by which one more chunk raises a price: times the depth in the first pass, and times its
+    square root in the last."""
     own_slope: float = 0.7
     """The fraction of a slope that follows the resource's own price, and not the typical price."""
     base_cost: float = 0.01

@@ -19,6 +19,7 @@ from topologies.support.filling import filled
 
 _DETOUR = 6  # links by which a path may be longer than the longest shortest one
 _SPARE_SLOTS = 4000  # further links, shared among all blocks, for long paths through a side network like PCIe
+_REVISITS = 0.1  # the chance that a pass over the crowded chunks also reroutes a batch of the others
 _EVERYONE, _CROWDED, _UNROUTED = range(3)  # the chunks that a pass reroutes
 _NEVER = np.float32(1e30)
 
@@ -115,7 +116,7 @@ class PathPlan:
     def reroute(
         self, arrays: PriceArrays, noise: float, everyone: bool, imitation_rate: float, seed: int
     ) -> float:
-        which, chunk_work = (_EVERYONE, 300) if everyone else (_CROWDED, 60)
+        which, chunk_work = (_EVERYONE, 300.0) if everyone else (_CROWDED, 60 + 240 * _REVISITS)
         batch = self._batch(self.steps)
         searches = _reroute(self.demands, self.slots, arrays, np.float32(noise), which, batch, seed)
         return searches * self._search_work(self.steps) + len(self.slots) * self.slices * chunk_work
@@ -336,11 +337,14 @@ def _reroute(
         i = (turn + shift) % len(demands.senders)
         count = (demands.first[i + 1] - demands.first[i]) * slices
         state, chance = next_random(state)
-        chunk, own_searches = int(chance * count), 0
+        chunk, is_revisited, own_searches = int(chance * count), False, 0
         for k in range(count):
             chunk = (chunk + 2147483647) % count  # a prime: every chunk comes once
             block, slice_no = demands.first[i] + chunk // slices, chunk % slices
             path, amount = slots[block, slice_no], demands.amount[block]
+            if k % batch == 0:
+                state, chance = next_random(state)
+                is_revisited = chance < _REVISITS
             length, crowded = 0, False
             while length < len(path) and path[length] >= 0:
                 if which == _CROWDED:
@@ -348,7 +352,7 @@ def _reroute(
                     crowded |= load[resource[link], t] > fits[resource[link], t] + 1e-3
                 length += 1
             crowded &= own_searches * batch <= k
-            if (which == _CROWDED and not crowded) or (which == _UNROUTED and length):
+            if (which == _CROWDED and not (crowded or is_revisited)) or (which == _UNROUTED and length):
                 continue
             old = _add_load(resource, load, price, slope, base_cost, path, -amount)
             if crowded or k % batch == 0 or (which == _UNROUTED and not own_searches):

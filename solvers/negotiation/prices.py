@@ -130,9 +130,10 @@ class PriceTable:
         As `penalty_ramp` goes from 0 to 1, the slopes of deeply loaded resources grow firmer.
         """
         arrays, duals, params = self.arrays, self._duals, self.params
-        power = 1 - penalty_ramp / 2
+        soft, firm = params.slope
+        scale, power = soft * (firm / soft) ** penalty_ramp, 1 - penalty_ramp / 2
         self.typical_slope = repricing.set_slopes(
-            arrays.slope, duals, params.slope, power, params.own_slope, self.fixed
+            arrays.slope, duals, scale, power, params.own_slope, self.fixed
         )
         repricing.set_prices(arrays, duals, rate, self.fixed)
         if self.has_charges:

@@ -80,8 +80,10 @@ class Refinement(Generic[PlanT]):
         avoidable = self.kept[-1].priced.fixed - self.target.least_fixed
         return avoidable > (self.params.good - 1) * self.target.bound
 
-    def run(self) -> None:
+    def run(self, first_passes: int | None = None) -> None:
         """Refine the most promising start, and then try other shapes if fixed charges still matter.
+
+        The first iteration is brief, unless its `first_passes` are given.
 
         Chunks copy each other's trees only where messages are priced, and in restarts. That gathers them
         into few messages, but also makes the trees alike.
@@ -90,7 +92,7 @@ class Refinement(Generic[PlanT]):
         if not self.space.resources.senders:
             params = replace(params, imitation_rate=0.0)
         pass_work, fewest = max(plan.pass_work() for plan in self.starts), params.passes[0]
-        passes = int(np.clip(params.draft_work / 2 / pass_work, fewest, params.draft_passes))
+        passes = first_passes or int(np.clip(params.draft_work / 2 / pass_work, fewest, params.draft_passes))
         affordable = max(THREADS, int(target.work / (THREADS * fewest * pass_work)))
         first = self._iteration(
             [(self.space, plan) for plan in self.starts[:affordable]], passes, None, params
@@ -157,7 +159,8 @@ class Refinement(Generic[PlanT]):
         while not self._is_over and target.excess(best.cost, best.fixed) > target.tolerance * target.bound:
             (space, priced), left = outcome, target.work - self.work
             if target.enough:  # a large search is in a hurry, so its iterations grow only gradually
-                left = min(left, max(self.work * len(self.history) ** 2, params.draft_work / 2))
+                least = 3 * fewest * priced.plan.pass_work()
+                left = min(left, max(self.work * len(self.history) ** 2, least))
             fewer, more = self._next_steps(priced)
             fewer = max(fewer, min(too_few + 1, priced.plan.steps - 1))
             renewal = min(priced.work + 1e7, left / 4)

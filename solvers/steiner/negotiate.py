@@ -161,7 +161,7 @@ class SteinerSearch:
             slope, rate, sharing = (
                 a * (b / a) ** ramp for a, b in (params.slope, params.rate, params.sharing)
             )
-            table.params = replace(table.params, slope=slope)
+            table.params = replace(table.params, slope=(slope, slope))
             table.reprice(0.0, rate)
             self._share_latency(table, plan, sharing)
             plan = plan.rerouted(table.arrays, tables, self._offers(plan, part), rates, self.seeds) or plan

@@ -38,6 +38,7 @@ from synth.model.ways import RouteFunction
 
 STEINER_PARAMS = SteinerParams()
 
+_OVERLAP_STEPS = 2.2  # times the fewest: room for a reduction and a broadcast to overlap
 _SHAVING_SECONDS = 2e-6  # for each block: to take a textbook schedule apart, and put it together again
 
 
@@ -114,6 +115,17 @@ class Engine:
             return None
         return PipelineFormulation.of(self.quick_trees, self.limits)
 
+    @cached_property
+    def must_overlap(self) -> bool:
+        """Whether an AllReduce that first reduces and then broadcasts would wait for its slowest rank."""
+        problem, network = self.problem, self.problem.network
+        if not problem.pattern.summed_to_all:
+            return False
+        ends = network.src, network.dst
+        slowest = (np.bincount(end, network.capacity)[problem.groups].min() for end in ends)
+        in_turn = problem.size * (1 - 1 / problem.n) * sum(1 / capacity for capacity in slowest)
+        return bool(in_turn > self.params.good * self.proof.terms.bandwidth)
+
     @property
     def is_done(self) -> bool:
         """Whether the cost to beat leaves nothing to search for."""
@@ -144,7 +156,7 @@ class Engine:
             starts = self._starts(formulation, first, target, start)
             seeds = np.random.default_rng([self.seed, len(self.drafts)])
             refinement = Refinement(formulation, starts, target, seeds, self.budget, params)
-            refinement.run()
+            refinement.run(start.passes if start and self.must_overlap else None)
             cost = refinement.cost + self._launch
             self.tried[formulation] = min(cost, self.tried.get(formulation, math.inf))
             self.has_charges |= refinement.has_charges
@@ -230,15 +242,19 @@ class Engine:
         """The plans to start from: fresh ones, or that of a warm `start`. `first` has the fewest steps."""
         if start:
             affordable = target.work / first.pass_work(len(start.schedule)) / start.passes
-            least = 2 if self.problem.pattern.summed_to_all else 1  # so that summing and sending can overlap
+            least = 2 if self.must_overlap else 1
             slices = min(start.schedule.slices, target.max_slices, max(least, int(affordable)))
             plans = [formulation.warm_plan(first, start.schedule, slices)]
+            if self.must_overlap and first.latencies().sum() < (self.params.good - 1) * target.bound:
+                steps = min(int(_OVERLAP_STEPS * first.steps), target.max_steps)
+                plans = [plans[0].resized(max(steps, plans[0].steps), slices)]
         else:
             plans = list(formulation.starts())
         plans = [plan for plan in plans if plan.steps <= target.max_steps] or [first]
         if len(plans) == 1 and first.latencies().sum() < target.enough - target.bound:
             # The other core is idle, and a search in a hurry may have no second iteration.
-            deeper = min(math.ceil(first.steps * self.params.step_growth), target.max_steps)
+            growth = _OVERLAP_STEPS if self.must_overlap else self.params.step_growth
+            deeper = min(math.ceil(first.steps * growth), target.max_steps)
             plans.append(first.resized(deeper, 1))
         return plans
 

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from synth.methods.engine.by_relays import RelayFormulation
 from synth.methods.engine.by_trees import TreeFormulation
 from synth.methods.engine.formulation import Draft
@@ -68,17 +66,7 @@ def _is_deep_pipeline(engine: Engine) -> bool:
     if not (_has_trees(engine) and engine.quick_trees and engine.pipeline):
         return False
     is_deep = engine.pipeline.is_deep or (engine.setting.is_large and engine.quick_trees.packed_load > 0)
-    return is_deep and (engine.problem.collective.rooted or _must_overlap(engine))
-
-
-def _must_overlap(engine: Engine) -> bool:
-    """Whether an AllReduce that first reduces and then broadcasts would wait for its slowest rank."""
-    problem, network = engine.problem, engine.problem.network
-    if not problem.pattern.summed_to_all:
-        return False
-    slowest = (np.bincount(end, network.capacity)[problem.groups].min() for end in (network.src, network.dst))
-    in_turn = problem.size * (1 - 1 / problem.n) * sum(1 / capacity for capacity in slowest)
-    return bool(in_turn > engine.params.good * engine.proof.terms.bandwidth)
+    return is_deep and (engine.problem.collective.rooted or engine.must_overlap)
 
 
 def _is_shallow_pipeline(engine: Engine) -> bool:
