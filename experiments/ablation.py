@@ -7,7 +7,7 @@ again without one heuristic at a time. A heuristic that gains under 0.5% on ever
 Small cases differ by a few percent from seed to seed, so confirm a doubtful gain with more seeds.
 
 The cases are those of benchmark.py, benchmark_search.py and benchmark_patterns.py, and REGEX picks some by
-name. No time limit applies, so a busy machine gives the same costs. All cases take about 12 CPU minutes for
+name. No time limit applies, so a busy machine gives the same costs. All cases take about 10 CPU minutes for
 each heuristic.
 """
 
